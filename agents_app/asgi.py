@@ -1,4 +1,4 @@
-"""The runner's home in an ASGI server, and the route to the WebSocket consumer."""
+"""Starts and stops the runner with an ASGI server, and routes WebSockets to the consumer."""
 
 import asyncio
 import sys
@@ -14,11 +14,11 @@ def with_agents(application: Any) -> Application:
     """Wrap the site's ASGI application, or its Channels router. Other sockets and all HTTP go on to it."""
     # Imported here, because asgi.py imports this module before it sets Django up.
     from agents_app import checks
-    from agents_app.live import routing
-    from agents_app.runtime import home
+    from agents_app.live import backpressure, routing
+    from agents_app.runtime.process import event_loop
 
     checks.refuse_to_start_on_errors()
-    home.spare_the_collector()
+    event_loop.tune_garbage_collector()
     # Daphne has no lifespan events, but runs on Twisted's reactor.
     if reactor := sys.modules.get("twisted.internet.reactor"):
         reactor.callWhenRunning(_start_with_reactor, reactor)
@@ -31,31 +31,33 @@ def with_agents(application: Any) -> Application:
         if scope["type"] == "websocket":
             await routing.route_socket(application, scope, receive, send)
         else:
-            await application(scope, receive, send)
+            await application(scope, receive, backpressure.StreamSender(send).send)
 
     return agents_application
 
 
 def _start() -> None:
     from agents_app.conf import conf
-    from agents_app.runtime import doorbell, home, runner
+    from agents_app.runtime.process import dispatch, event_loop
+    from agents_app.runtime.worker import runner
 
     def serve() -> None:
-        if not runner.here().stopping:
-            runner.here().serve()
+        if not runner.current().stopping:
+            runner.current().serve()
 
-    home.settle_here()
-    if conf().RUNNER == "embedded" and doorbell.answer is None:
-        home.soon(serve)
+    event_loop.use_running_loop()
+    if conf().RUNNER == "embedded" and dispatch.local_runner is None:
+        event_loop.call_soon(serve)
 
 
 async def _stop() -> None:
-    from agents_app.runtime import home, runner
+    from agents_app.runtime.process import event_loop
+    from agents_app.runtime.worker import runner
 
     async def stop() -> None:
-        await runner.here().stop()
+        await runner.current().stop()
 
-    await asyncio.wrap_future(home.submit(stop()))
+    await asyncio.wrap_future(event_loop.submit(stop()))
 
 
 def _start_with_reactor(reactor: Any) -> None:

@@ -14,7 +14,7 @@ class Budget(BaseModel):
     tokens: NonNegativeInt | None = None
     cost: Annotated[Decimal, Field(ge=0)] | None = None
     period: Literal["day", "month"] = "day"
-    scope: Literal["conversation", "owner"] = "conversation"
+    scope: Literal["conversation", "owner", "tenant", "visitors"] = "conversation"
 
     @model_validator(mode="after")
     def _limits_something(self) -> Self:

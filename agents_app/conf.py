@@ -15,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -23,6 +24,7 @@ from pydantic import (
 )
 
 from agents_app.budget import Budget
+from agents_app.rate import Rates
 
 _any_case = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _listed = BeforeValidator(
@@ -40,15 +42,23 @@ class Settings(BaseModel):
 
     RUNNER: Annotated[Literal["embedded", "celery"], _any_case] = "embedded"
     LIVE_TURNS_IN_WEB: bool = True
+    MAX_LIVE_TURNS: PositiveInt = 1000
     CONCURRENCY: PositiveInt = 32
+    MAX_THREADS: PositiveInt = 256
     CHANNEL_LAYER: str = "default"
     LEASE_SECONDS: PositiveFloat = 10
     POLL_SECONDS: PositiveFloat = 0.5
     STALL_SECONDS: PositiveFloat = 120
     SHUTDOWN_SECONDS: PositiveFloat = 10
+    DEPLOY_SECONDS: NonNegativeFloat = 900
+    CALLBACK_TIMEOUT: PositiveFloat | None = None
+    TOOL_TIMEOUT: PositiveFloat | None = None
     REAUTHORIZE_SECONDS: PositiveFloat = 45
-    TICK_SECONDS: PositiveFloat = 1
+    TICK_SECONDS: PositiveFloat = 5
+    TRACE_CONTENT: bool = False
     MODEL_ATTEMPTS: PositiveInt = 4
+    RATE_LIMITS: Rates = {}
+    OUTPUT_ATTEMPTS: PositiveInt = 3
     CALLBACK_ATTEMPTS: PositiveInt = 3
     MAX_MESSAGE_BYTES: PositiveInt = 8 * 2**20
     MAX_REQUEST_BYTES: PositiveInt = 32 * 2**20
@@ -57,12 +67,21 @@ class Settings(BaseModel):
     MAX_PENDING_FIBERS: PositiveInt = 10_000
     MAX_SENDS_PER_MINUTE: PositiveInt | None = 60
     MAX_USER_SENDS_PER_MINUTE: PositiveInt | None = 120
+    MAX_NEW_CHATS_PER_MINUTE: PositiveInt | None = 10
+    MAX_VISITOR_SENDS_PER_MINUTE: PositiveInt | None = 10
+    MAX_IP_SENDS_PER_HOUR: PositiveInt | None = 200
+    MAX_FRAMES_PER_MINUTE: PositiveInt | None = 12_000
+
+    STORAGE: str | None = None
 
     KEEP_CHUNKS: Lifetime = timedelta(days=1)
     KEEP_SUBMISSIONS: Lifetime = timedelta(days=30)
     KEEP_FIBERS: Lifetime = timedelta(days=30)
     KEEP_EMAILS: Lifetime = timedelta(days=30)
+    KEEP_VISITOR_CONVERSATIONS: Lifetime = timedelta(days=30)
     KEEP_USAGE: Annotated[timedelta, Field(ge=timedelta(days=32), le=_CENTURY)] | None = timedelta(days=400)
+
+    ADMIN_TENANTS: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
 
     MAIL_DOMAIN: Annotated[str, StringConstraints(pattern=r"^[a-z0-9.-]*$"), _any_case] | None = None
     MAIL_TOKEN: str | None = None

@@ -29,6 +29,10 @@ class OverBudget(AgentsError):
     """The model may not be asked again in this period."""
 
 
+class StorageUnavailable(AgentsError):
+    """A file could not be read from its storage, which may work again later."""
+
+
 class UnknownAgent(AgentsError, LookupError):
     """No agent has that slug."""
 
@@ -47,6 +51,18 @@ class ChainTooDeep(AgentsError):
 
 class TooManySteps(AgentsError):
     """A turn asked the model more often than `max_steps` allows."""
+
+
+class IncompleteReply(AgentsError):
+    """The model gave no answer, or was stopped short of one."""
+
+    def __init__(self, message: str, finish_reason: str = "other") -> None:
+        super().__init__(message)
+        self.finish_reason = finish_reason
+
+
+class InvalidOutput(AgentsError):
+    """The model's answer does not fit the `output_type`."""
 
 
 class ToolError(AgentsError):

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
-from agents_app.runtime import agents
+from agents_app.runtime.definitions import agents
 
 
 def slug_for(class_name: str) -> str:

@@ -8,3 +8,4 @@ turn_finished = Signal()  # agent, submission
 fiber_failed = Signal()  # agent, fiber
 approval_requested = Signal()  # agent, approval
 approval_answered = Signal()  # agent, approval
+handover_requested = Signal()  # agent, reason

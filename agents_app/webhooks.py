@@ -14,7 +14,8 @@ from django.utils.crypto import constant_time_compare
 from standardwebhooks.webhooks import EmptyWebhookSecretError, Webhook, WebhookVerificationError
 
 from agents_app.exceptions import AgentsError, InvalidInput
-from agents_app.wire.text import Json, dumps, identifier, parse_object
+from agents_app.runtime.execution import webhook_delivery
+from agents_app.wire.text import Json, as_json, dumps, identifier, parse_object
 
 __all__ = ["BadWebhook", "Event", "github", "standard", "stripe"]
 
@@ -36,6 +37,13 @@ class Event:
     """The whole payload."""
 
     @property
+    def related_object(self) -> Json | None:
+        """What a Stripe event is about: all of it, or from a thin event only its `id`, `type` and `url`."""
+        snapshot = self.data.get("data")
+        found = self.data.get("related_object") or (isinstance(snapshot, dict) and snapshot.get("object"))
+        return found if isinstance(found, dict) else None
+
+    @property
     def text(self) -> str:
         """The type and the payload, for a model to read."""
         return f"{self.type} {dumps(self.data)}".lstrip()
@@ -52,7 +60,8 @@ def stripe(request: HttpRequest, *, secret: Secrets) -> Event:
     if abs(time.time() - int(timestamp)) > STRIPE_TOLERANCE_SECONDS:
         raise BadWebhook("The webhook's timestamp is more than five minutes from this server's clock.")
     data = _payload(request.body)
-    return _event(data.get("id"), data.get("type"), data)
+    # A thin event names its snapshot event, if it has one. A site that gets both must act once.
+    return _event(data.get("snapshot_event") or data.get("id"), data.get("type"), data)
 
 
 def github(request: HttpRequest, *, secret: Secrets) -> Event:
@@ -63,6 +72,8 @@ def github(request: HttpRequest, *, secret: Secrets) -> Event:
     event_id = sha256(body).hexdigest()
     if not re.fullmatch("[a-z0-9_]{1,64}", event_type := _header(request, "X-GitHub-Event")):
         raise BadWebhook("The X-GitHub-Event header is not the name of an event.")
+    if delivery_id := request.headers.get("X-GitHub-Delivery"):
+        webhook_delivery.remember(event_id, delivery_id)
     is_form = body.startswith(b"payload=")
     return _event(event_id, event_type, _payload(QueryDict(body)["payload"] if is_form else body))
 
@@ -110,9 +121,13 @@ def _verify(signed: bytes, signatures: list[str], secrets: list[str]) -> None:
 
 def _payload(body: object) -> Json:
     try:
-        return parse_object(body, "The webhook's body")
+        # Python and other senders write NaN, which JSON lacks. It becomes null.
+        data: Json = as_json(parse_object(body, "The webhook's body"))
+    except RecursionError:
+        raise BadWebhook("The webhook's body is nested too deeply.") from None
     except InvalidInput as error:
         raise BadWebhook(str(error)) from None
+    return data
 
 
 def _event(event_id: object, event_type: object, data: Json) -> Event:

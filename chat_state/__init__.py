@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 __all__ = ["MessengerAgent", "ShardStore", "create_chat_sdk_state"]
 
 # Django imports this package before models can load, so the names resolve on first use.
-_HOMES = {"MessengerAgent": "bridge", "ShardStore": "store", "create_chat_sdk_state": "adapter"}
+_MODULES = {"MessengerAgent": "bridge", "ShardStore": "store", "create_chat_sdk_state": "adapter"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if find_spec("chat_sdk") is None:
         raise ImproperlyConfigured(
             f"chat_state.{name} needs the Chat SDK: pip install 'django-durable-agents[messengers]'"
         )
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.contrib import admin
 from django.core.exceptions import ValidationError
-from django.db.models import Count, Model, QuerySet
+from django.db.models import Count, Model, OuterRef, QuerySet, Subquery
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
@@ -19,6 +19,8 @@ from django.utils.translation import gettext_lazy as _
 
 from agents_app.admin.base import ReadOnlyAdmin
 from agents_app.admin.display import badge, code
+from agents_app.admin.tenants import tenants_of
+from agents_app.models import Conversation
 from agents_app.models.base import alias
 from chat_state import databases
 from chat_state.masking import CALLBACK_PREFIX, masked_body, masked_key
@@ -28,12 +30,23 @@ ITEMS_SHOWN = 100
 LONGEST_NAME = 80
 
 
+def _tenant_of(shard: str) -> Subquery:
+    """That of the conversation which a shard belongs to. `shard` is the prefix of lookups that lead to it."""
+    parent = Conversation.objects.filter(agent=OuterRef(f"{shard}agent"), name=OuterRef(f"{shard}parent"))
+    return Subquery(parent.values("tenant"))
+
+
+def _other_databases(request: HttpRequest) -> list[str]:
+    """No query can join their rows to a tenant, so staff who are confined see none of them."""
+    return list(databases.others()) if tenants_of(request) is None else []
+
+
 class DatabaseFilter(admin.SimpleListFilter):
     title = _("database")
     parameter_name = "database"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return [(name, name) for name in databases.others()]
+        return [(name, name) for name in _other_databases(request)]
 
     def choices(self, changelist: Any) -> Any:
         own, *others = super().choices(changelist)
@@ -55,7 +68,8 @@ class StateAdmin(ReadOnlyAdmin):
             rows = self.get_queryset(request).defer(None).filter(pk=object_id)
         except ValidationError:
             return None
-        return next(filter(None, (rows.using(name).first() for name in databases.in_use())), None)
+        names = [alias(), *_other_databases(request)]
+        return next(filter(None, (rows.using(name).first() for name in names)), None)
 
 
 class ShardAdmin(StateAdmin):
@@ -65,6 +79,7 @@ class ShardAdmin(StateAdmin):
     search_fields = ["name", "parent", "agent"]
     search_help_text = _("Search by the shard's name or its bot's.")
     fields = ["bot", "database", "next_cleanup", "contents"]
+    tenant_field = _tenant_of("")
 
     @admin.display(description=_("name"), ordering="name")
     def short_name(self, shard: Shard) -> str:
@@ -101,6 +116,7 @@ class EntryAdmin(StateAdmin):
     search_fields = ["key"]
     search_help_text = _("Search by key or thread.")
     bulky_fields = ("body",)
+    tenant_field = _tenant_of("shard__")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Entry]:
         return super().get_queryset(request).select_related("shard")

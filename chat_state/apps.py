@@ -8,7 +8,7 @@ class ChatStateConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from agents_app.runtime import chores
+        from agents_app.runtime.worker import maintenance
         from chat_state import checks, cleanup, erasing, threads  # noqa: F401 - importing registers them.
 
-        chores.register(cleanup.chore)
+        maintenance.register(cleanup.run_batch)

@@ -8,7 +8,7 @@ from typing import Any
 from django.core import checks
 
 from agents_app.checks import TAG
-from agents_app.runtime import agents
+from agents_app.runtime.definitions import agents
 
 OLDEST_SDK = (0, 4, 41)
 

@@ -13,13 +13,13 @@ SHARDS_AT_ONCE = 50
 ENTRIES_AT_ONCE = 500
 
 
-def chore() -> bool:
+def run_batch() -> bool:
     """Whether there is more to do at once. Several processes may run it together."""
     more, failure = False, None
     for database in databases.in_use():
         try:
             more |= _finish_erasures(database) | _clean_due_shards(database)
-        except (DatabaseError, InterfaceError) as error:  # One that is away must not hold up the rest.
+        except (DatabaseError, InterfaceError) as error:  # An outage of one database must not block the rest.
             failure = error
     if failure:
         raise failure

@@ -1,4 +1,4 @@
-"""A conversation's state goes when it does."""
+"""Deletes a conversation's Chat SDK state along with the conversation."""
 
 from functools import partial, update_wrapper
 
@@ -8,7 +8,7 @@ from django.dispatch import receiver
 
 from agents_app.models import Conversation
 from agents_app.models.base import alias
-from agents_app.runtime import db
+from agents_app.runtime.process import db
 from chat_state import databases
 from chat_state.models import Entry, Erasure, Item, Shard
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 from django.db import Error, connections, transaction
 
 from agents_app.conf import conf
-from agents_app.runtime import db
+from agents_app.runtime.process import db_connections, outages
 from chat_state import sql
 
 T = TypeVar("T")
 
 
 class TryAgain(Exception):
-    """Its cause did no harm."""
+    """The step failed without any effect, so it is safe to retry. The database error is its cause."""
 
 
 class Session:
@@ -42,14 +42,20 @@ class Session:
         return rows
 
     def attempt(self, step: "Callable[[Session], T]") -> T:
-        return step(self)
+        self.may_have_committed = False
+        try:
+            return step(self)
+        except Error as error:
+            if outages.is_outage(error) and not self.may_have_committed:
+                raise TryAgain from error
+            raise
 
     def atomic(self) -> transaction.Atomic:
         return transaction.atomic(using=self.connection.alias, savepoint=False)
 
 
 class PostgresSession(Session):
-    """That of one of our own threads, whose connection is ours to set up and to replace."""
+    """The session of one of our own threads. It configures its connection, and replaces a broken one."""
 
     def __init__(self, database: str) -> None:
         super().__init__(database)
@@ -59,36 +65,38 @@ class PostgresSession(Session):
         if self.connection.Database.__name__ == "psycopg":
             options.setdefault("server_side_binding", True)
         self.connection.settings_dict = {**settings, "OPTIONS": options}
-        db.prepare_statements(self.connection)
+        db_connections.prepare_statements(self.connection)
         self._socket: DefaultSelector | None = None
 
     def attempt(self, step: Callable[[Session], T]) -> T:
         self.may_have_committed = False
-        # A server speaks unasked only to say goodbye. Hear it now, while the step has yet to begin.
-        if self._socket and self._socket.select(0):
-            self._hang_up()
+        # An idle socket is only readable if the server has closed it. Find that out before the step begins.
+        if self._socket and (self._socket.select(0) or db_connections.is_retired(self.connection)):
+            self._disconnect()
         try:
             if self._socket is None:
-                self._call()
+                self._connect()
             return step(self)
         except Error as error:
-            refused = db.sqlstate(error) in db.LOCK_ERRORS
+            db_connections.retire_after(error)
             # `atomic` may have replaced a broken connection already, so ask the cursor's.
             if lost := self._cursor is None or self._cursor.connection.closed:
-                self._hang_up()
-            if refused or (lost and not self.may_have_committed):
+                self._disconnect()
+            if outages.is_outage(error) and not (lost and self.may_have_committed):
                 raise TryAgain from error
             raise
 
-    def _call(self) -> None:
-        if db.owns_session(self.connection):
-            self.run(sql.LIMIT_WAITS, lock=str(db.LOCK_TIMEOUT_MS), idle=f"{conf().LEASE_SECONDS}s")
+    def _connect(self) -> None:
+        if db_connections.owns_session(self.connection):
+            self.run(
+                sql.LIMIT_WAITS, lock=str(db_connections.LOCK_TIMEOUT_MS), idle=f"{conf().LEASE_SECONDS}s"
+            )
         else:
             self.run(sql.NOW)
         self._socket = DefaultSelector()
         self._socket.register(self._cursor.connection.fileno(), EVENT_READ)
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._socket:
             self._socket.close()
         self._socket = self._cursor = None

@@ -9,7 +9,7 @@ from functools import cache
 _FRAGMENTS = {
     "postgresql": {
         "now": "CAST(floor(date_part('epoch', statement_timestamp()) * 1000) AS bigint)",
-        # Writers share this lock. A cleanup takes it alone, so it plans the next with every row in sight.
+        # Writers share this lock. A cleanup takes it alone, so it plans the next with every row visible.
         "shared": "FOR KEY SHARE",
     },
     "sqlite": {"now": "CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer)", "shared": ""},
@@ -99,7 +99,7 @@ RECORD = "INSERT INTO chat_state_otherdatabase (alias) VALUES (%(alias)s) ON CON
 
 # The whole of an enqueue. Its count is right only if no other has committed since the statement's
 # snapshot. If one has, the entry's position differs, nothing changes and there is no row.
-ENQUEUE_UNRIVALLED = f"""
+ENQUEUE_UNCONTENDED = f"""
     WITH head AS (
         {_GROW_QUEUE} WHERE e.last_position = (SELECT last_position FROM chat_state_entry WHERE id = %(id)s)
         RETURNING last_position

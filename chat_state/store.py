@@ -31,7 +31,7 @@ class ShardStore:
 
 
 class Slot:
-    """What one key of one kind names in a shard. A step bears repeating until it `may_have_committed`."""
+    """The operations on one key of one kind in a shard. Each is safe to retry until `may_have_committed`."""
 
     def __init__(self, store: ShardStore, kind: Kind, key: str) -> None:
         self.store, self.kind, self.key = store, kind.value, key
@@ -71,7 +71,7 @@ class Slot:
         return [body for (body,) in session.run(sql.GET_LIST, id=self.id)]
 
     def enqueue(self, session: Session, body: str, keep: int, expires_at: int) -> int:
-        depth = self._enqueue_unrivalled(session, body, keep, expires_at)
+        depth = self._enqueue_uncontended(session, body, keep, expires_at)
         if depth is None:
             with session.atomic():
                 [(position,)] = self._write(session, sql.GROW_QUEUE, at=expires_at)
@@ -82,15 +82,15 @@ class Slot:
                 session.may_have_committed = True
         return min(depth, keep or depth)
 
-    def _enqueue_unrivalled(self, session: Session, body: str, keep: int, expires_at: int) -> int | None:
+    def _enqueue_uncontended(self, session: Session, body: str, keep: int, expires_at: int) -> int | None:
         if session.vendor != "postgresql":
             return None
-        rows = session.run_once(sql.ENQUEUE_UNRIVALLED, **self._values(item=body, keep=keep, at=expires_at))
+        rows = session.run_once(sql.ENQUEUE_UNCONTENDED, **self._values(item=body, keep=keep, at=expires_at))
         return rows[0][0] if rows else None
 
     def dequeue(self, session: Session) -> str | None:
         while not (taken := session.run_once(sql.DEQUEUE, id=self.id)):
-            if not self.depth(session):  # Otherwise a rival took the oldest.
+            if not self.depth(session):  # Otherwise another process took the oldest.
                 return None
         return str(taken[0][0])
 
@@ -98,9 +98,10 @@ class Slot:
         return int(session.run(sql.DEPTH, id=self.id)[0][0])
 
     def _write(self, session: Session, statement: str, unless: str = "", **values: object) -> list[Any]:
-        """One statement, unless the shard is new or its cleanup has to come sooner.
+        """Run a write. That is one statement, unless the shard is new or its cleanup has to come sooner.
 
-        If it changes nothing, `unless` tells whether that was for a reason of its own.
+        If it changes nothing, the query `unless` tells whether its own condition failed, rather than the
+        shard's.
         """
         values = self._values(**values)
         if rows := session.run(statement, **values):

@@ -1,10 +1,7 @@
-"""Runs the adapter's steps off the event loop: a few threads per database, each with a lasting connection."""
+"""Runs the adapter's steps off the event loop, on a few threads per database with persistent connections."""
 
 import asyncio
-import logging
-import os
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -13,15 +10,13 @@ from weakref import WeakValueDictionary
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections
+from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
-from agents_app.runtime import db
+from agents_app.runtime.process import compat, db, db_threads, outages
 from chat_state.sessions import PostgresSession, Session, TryAgain
-
-logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -30,38 +25,34 @@ THREADS_PER_SHARD = 3  # So that a shard which is stuck behind a lock leaves thr
 
 
 async def run(database: str, shard: str, step: Callable[[Session], T], *, writes: bool) -> T:
-    """A step is repeated while the database is away, unless that could do something twice."""
-    if _is_private(database):
+    """A step is repeated during an outage, unless that could do something twice."""
+    if _is_in_test(database):
         return await sync_to_async(lambda: step(Session(database)))()
     loop, pool = asyncio.get_running_loop(), _pool(database, writes)
     if (share := _shares.get((loop, shard))) is None:
         share = _shares[loop, shard] = asyncio.Semaphore(THREADS_PER_SHARD)
-    give_up, pause = time.monotonic() + db.PATIENCE_SECONDS, 0.02
+    retries = outages.Retries()
     while True:
         try:
             async with share:
                 return await loop.run_in_executor(pool, _attempt, database, step)
         except TryAgain as signal:
             error = signal.__cause__
-            assert error is not None
-        if time.monotonic() > give_up:
-            raise error
-        logger.log(logging.WARNING if pause >= 1 else logging.DEBUG, "Waiting for the database: %s", error)
-        await asyncio.sleep(pause)
-        pause = min(pause * 2, 1)
+            assert isinstance(error, Error)
+        await asyncio.sleep(retries.pause_after(error))
 
 
 _shares: WeakValueDictionary[tuple[object, str], asyncio.Semaphore] = WeakValueDictionary()
-_here = threading.local()
+_local = threading.local()
 _of_main_thread: dict[str, BaseDatabaseWrapper] = {}
 
 
 def _attempt(database: str, step: Callable[[Session], T]) -> T:
-    if not hasattr(_here, "session"):
-        _here.session = (PostgresSession if connections[database].vendor == "postgresql" else Session)(
+    if not hasattr(_local, "session"):
+        _local.session = (PostgresSession if connections[database].vendor == "postgresql" else Session)(
             database
         )
-    result: T = _here.session.attempt(step)
+    result: T = _local.session.attempt(step)
     return result
 
 
@@ -73,28 +64,27 @@ def check(database: str) -> None:
 
 
 @cache
-def _pool(database: str, writes: bool) -> ThreadPoolExecutor:
+def _pool_size(database: str) -> int:
     check(database)
-    if connections[database].vendor == "sqlite":
-        # It has one writer at a time, and makes the others sleep: a queue is quicker.
-        return ThreadPoolExecutor(1 if writes else 2, f"chat-state-{database}")
-    return ThreadPoolExecutor(THREADS, f"chat-state-{database}") if writes else _pool(database, True)
+    return db_threads.writers(database, THREADS)
+
+
+def _pool(database: str, writes: bool) -> ThreadPoolExecutor:
+    """Apart from the runtime's, since a shard may be in any database, and its session has other settings."""
+    if (size := _pool_size(database)) == 1 and not writes:
+        return db_threads.pool(f"chat-state-read-{database}", db.READERS)
+    return db_threads.pool(f"chat-state-{database}", size)
 
 
 @receiver(connection_created)
-def _remember(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
+def _track_main_thread_connection(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
     if threading.current_thread() is threading.main_thread():
         _of_main_thread[connection.alias] = connection
 
 
-def _is_private(database: str) -> bool:
+def _is_in_test(database: str) -> bool:
     """Whether a test is running whose data only its own connection can be relied on to see."""
     connection: Any = _of_main_thread.get(database)
     if connection is None:
         return False
-    in_memory = connection.vendor == "sqlite" and connection.is_in_memory_db()
-    return in_memory or any(block._from_testcase for block in connection.atomic_blocks)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    return db.is_in_memory(connection) or any(map(compat.is_from_test_case, connection.atomic_blocks))

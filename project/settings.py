@@ -70,6 +70,7 @@ DEFAULT_FROM_EMAIL = "Fernhill Tea <support@shop.example.com>"
 EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "shop:home"
+CSRF_FAILURE_VIEW = "project.shop.sessions.csrf_failure"
 
 INSTALLED_APPS = [
     "daphne",

@@ -1,7 +1,7 @@
-"""Values, made fit for a page. Stored ones may hold markup, NUL and lone surrogates."""
+"""Formats values for admin pages. Stored values may contain markup, NUL and lone surrogates."""
 
 import json
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any
 
@@ -46,7 +46,7 @@ def status_of(row: Any) -> SafeString:
 
 
 def noted(main: object, note: object) -> SafeString:
-    """A table's cell with a quieter second line."""
+    """A table cell with a muted second line."""
     return format_html('{}<div class="agents-note">{}</div>', main, note or "")
 
 
@@ -75,14 +75,15 @@ def span(length: timedelta | float) -> str:
     return gettext("%s ms") % round(seconds * 1000)
 
 
-def clock_time(instant: datetime, pattern: str) -> str:
-    return formats.date_format(timezone.template_localtime(instant), pattern)  # type: ignore[attr-defined]
+def clock_time(instant: datetime, pattern: str, zone: tzinfo | None = None) -> str:
+    local = instant.astimezone(zone) if zone else timezone.template_localtime(instant)  # type: ignore[attr-defined]
+    return formats.date_format(local, pattern)
 
 
-def moment(instant: datetime | None) -> SafeString | None:
-    """To the second, to be matched against logs."""
+def moment(instant: datetime | None, zone: tzinfo | None = None) -> SafeString | None:
+    """Formats a time to the second, so that it can be matched against logs."""
     if instant is None:
         return None
     pattern = "M j, H:i:s" if instant.year == timezone.now().year else "M j Y, H:i:s"
-    shown, zoned = clock_time(instant, pattern), clock_time(instant, "c")
+    shown, zoned = clock_time(instant, pattern, zone), clock_time(instant, "c", zone)
     return format_html('<time datetime="{}" title="{}">{}</time>', instant.isoformat(), zoned, shown)

@@ -11,6 +11,9 @@ from django.utils.html import format_html
 from django.utils.http import urlencode
 from django.utils.safestring import SafeString
 
+from agents_app.admin.tenants import tenants_of
+from agents_app.runtime.conversations.tenants import Rows, within
+
 
 @dataclass(frozen=True)
 class Links:
@@ -23,6 +26,10 @@ class Links:
             page = self.site.get_model_admin(model)
             return page if page.has_view_permission(self.request) else None
         return None
+
+    def visible(self, rows: Rows) -> Rows:
+        """For a query that may reach beyond the page's own conversation."""
+        return within(rows, tenants_of(self.request))
 
     def url(self, model: type[Model], view: str, *args: object) -> str:
         name = f"admin:{model._meta.app_label}_{model._meta.model_name}_{view}"

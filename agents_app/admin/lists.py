@@ -6,13 +6,13 @@ from typing import Any
 
 from django.contrib import admin
 from django.core.paginator import Paginator
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
-from agents_app.models import Conversation, Status, Submission
-from agents_app.runtime import agents
+from agents_app.models import Conversation, Status, Submission, Usage
+from agents_app.runtime.definitions import agents
 from agents_app.wire.text import plain
 
 MAX_LISTED = 10_000
@@ -37,8 +37,13 @@ class AgentFilter(admin.SimpleListFilter):
         return [(slug, slug) for slug in sorted(agents.classes)]
 
     def queryset(self, request: HttpRequest, rows: QuerySet[Any]) -> QuerySet[Any]:
-        field = "agent" if rows.model is Conversation else "conversation__agent"
-        return rows.filter(**{field: plain(slug)}) if (slug := self.value()) else rows
+        if not (slug := plain(self.value() or "")):
+            return rows
+        if rows.model is Usage:
+            return rows.filter(Q(conversation__agent=slug) | Q(erased_agent=slug))
+        return rows.filter(
+            **{"agent" if issubclass(rows.model, Conversation) else "conversation__agent": slug}
+        )
 
 
 class StatusFilter(admin.SimpleListFilter):
@@ -46,7 +51,7 @@ class StatusFilter(admin.SimpleListFilter):
     parameter_name = "status"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        never = Status.INTERRUPTED if model_admin.model is Submission else Status.SKIPPED
+        never = Status.INTERRUPTED if model_admin.model is Submission else None
         return [("open", _("Open")), *((s.value, capfirst(s.label)) for s in Status if s != never)]
 
     def queryset(self, request: HttpRequest, rows: QuerySet[Any]) -> QuerySet[Any]:

@@ -1,6 +1,7 @@
 """Mail that came in, and mail that goes out."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from django.contrib import admin
@@ -14,16 +15,19 @@ from django.utils.html import format_html
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from agents_app.admin import search, trail, waiting
+from agents_app.admin import timeline, waiting
 from agents_app.admin.base import Facts, PartAdmin, conversation_fact
 from agents_app.admin.display import badge, code, moment, mono, noted, pretty, short
-from agents_app.admin.downloads import download
 from agents_app.admin.fiber import CANCEL, RESUME, FiberAdmin
-from agents_app.admin.ledger import FIBER_BULK, MAIL_DELIVERY, outcome_of
 from agents_app.admin.links import Links
 from agents_app.admin.lists import AgentFilter, StatusFilter
+from agents_app.admin.search import Search
 from agents_app.admin.stored import as_text, excerpt, string_in
+from agents_app.admin.work import FIBER_BULK, MAIL_DELIVERY, outcome_of
+from agents_app.exceptions import StorageUnavailable
+from agents_app.live.downloads import download_stored
 from agents_app.mail.message import parse
+from agents_app.mail.receiving import RECEIVED_PREFIX, raw_of
 from agents_app.models import Fiber, ReceivedEmail
 from agents_app.wire.text import Json
 
@@ -32,27 +36,27 @@ AUTOMATIC = _("It is a bounce, an automatic reply or bulk mail, so the agent was
 
 
 class ReceivedEmailAdmin(PartAdmin):
-    list_display = ["letter", "conversation_link", "handling", "received"]
+    list_display = ["summary", "conversation_link", "handling", "received"]
     list_filter = ["automatic", AgentFilter, "received_at"]
     search_fields = ["message_id"]
-    search_help_text = _("A whole Message-ID, sender's address or conversation name.")
+    search_help_text = _("A customer, or a whole Message-ID, sender's address or conversation name.")
     bulky_fields = ("raw",)
 
-    def matching(self, term: str) -> Q:
-        by_sender = Q(sender__in=search.spellings(term))
-        return Q(key__in=search.mail_keys(term)) | by_sender | search.in_conversation(term)
+    def matching(self, search: Search) -> Q:
+        found = Q(key__in=search.mail_keys) | Q(sender__iexact=search.address)
+        return found | Q(conversation__in=search.conversations_named + search.conversations_owned)
 
     def prepare(self, links: Links, rows: list[Any]) -> None:
         super().prepare(links, rows)
-        fibers = Fiber.objects.filter(idempotency_key__in=[search.RECEIVED_PREFIX + row.key for row in rows])
+        fibers = Fiber.objects.filter(idempotency_key__in=[RECEIVED_PREFIX + row.key for row in rows])
         found = list(fibers.select_related("conversation").defer("conversation__state", *FIBER_BULK))
         waiting.explain(links, Fiber, found)
         handlers = {(fiber.conversation_id, fiber.idempotency_key): fiber for fiber in found}
         for row in rows:
-            row.fiber = handlers.get((row.conversation_id, search.RECEIVED_PREFIX + row.key))
+            row.fiber = handlers.get((row.conversation_id, RECEIVED_PREFIX + row.key))
 
     @admin.display(description=_("email"))
-    def letter(self, mail: ReceivedEmail) -> str:
+    def summary(self, mail: ReceivedEmail) -> str:
         return noted(short(mail.subject) or NO_SUBJECT, short(mail.sender))
 
     @admin.display(description=_("status"))
@@ -67,14 +71,18 @@ class ReceivedEmailAdmin(PartAdmin):
 
     def describe(self, links: Links, row: Any) -> Json:
         self.prepare(links, [row])
-        email, fiber = parse(bytes(row.raw)), row.fiber
-        names = (each.filename or each.content_type for each in email.attachments)
+        fiber = row.fiber
+        try:
+            email = parse(raw_of(row.conversation.address, row))
+            text, names = email.text, [each.filename or each.content_type for each in email.attachments]
+        except (FileNotFoundError, StorageUnavailable):
+            text, names = gettext("The email cannot be read from the storage."), []
         original = format_html('<a href="{}">{}</a>', links.url(self.model, "raw", row.pk), _("Download"))
         return {
             "title": short(row.subject) or NO_SUBJECT,
             "why": row.automatic and AUTOMATIC,
-            "trail": fiber and [trail.work(links, fiber), *trail.consequences(links, fiber)],
-            "sections": [(_("Text"), code(email.text))],
+            "timeline": fiber and [timeline.work(links, fiber), *timeline.consequences(links, fiber)],
+            "sections": [(_("Text"), code(text))],
             "facts": [
                 conversation_fact(links, row),
                 (_("From"), row.sender),
@@ -97,30 +105,35 @@ class ReceivedEmailAdmin(PartAdmin):
             raise PermissionDenied
         if mail is None:
             raise Http404
-        return download(bytes(mail.raw), f"{pk}.eml")
+        return download_stored(partial(raw_of, mail.conversation.address, mail), f"{pk}.eml")
 
 
 class OutgoingEmailAdmin(FiberAdmin):
-    list_display = ["letter", "conversation_link", "outcome", "created"]
+    list_display = ["summary", "conversation_link", "outcome", "created"]
     list_filter = [StatusFilter, AgentFilter, "finished_at"]
-    search_help_text = _("A whole Message-ID, recipient's address, idempotency key or conversation name.")
-    verbs = (replace(RESUME, label=_("Retry"), done=_("Retried"), left=_("Had not failed")), CANCEL)
+    search_help_text = _("A customer, or a whole Message-ID, address, idempotency key or conversation name.")
+    row_actions = (
+        replace(RESUME, label=_("Retry"), done=_("Retried"), unchanged=_("Had not failed")),
+        CANCEL,
+    )
 
     def get_queryset(self, request: HttpRequest) -> Any:
         rows = super().get_queryset(request).filter(**MAIL_DELIVERY)
         return rows.annotate(opening=Left(as_text("payload"), 300), addressed=excerpt("payload", "to"))
 
-    def matching(self, term: str) -> Q:
-        if "@" not in term:
-            return super().matching(term)
+    def matching(self, search: Search) -> Q:
+        if "@" not in search.address:
+            return super().matching(search)
         # Addresses and headers follow the body. No index can answer this.
         envelope = excerpt("payload", "to", length=2000)
-        return super().matching(term) | Q(IContains(envelope, search.spellings(term)[-1]))
+        return super().matching(search) | Q(IContains(envelope, search.address))
+
+    def summarize(self, row: Any) -> str:
+        return string_in((row.opening or "").removeprefix("{"), "subject") or str(NO_SUBJECT)
 
     @admin.display(description=_("email"))
-    def letter(self, fiber: Any) -> str:
-        subject = string_in((fiber.opening or "").removeprefix("{"), "subject")
-        return noted(subject or NO_SUBJECT, string_in(fiber.addressed, "to"))
+    def summary(self, fiber: Any) -> str:
+        return noted(self.summarize(fiber), string_in(fiber.addressed, "to"))
 
     def contents(self, fiber: Any) -> Json:
         if not isinstance(mail := fiber.payload, dict):

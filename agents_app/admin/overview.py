@@ -1,8 +1,11 @@
 """Whether work is getting done, and how it has been going."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django.core.exceptions import PermissionDenied
+from django.db.models import Value
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 from django.urls import URLPattern
@@ -12,13 +15,19 @@ from agents_app.admin.base import RecordAdmin
 from agents_app.admin.charts import Chart
 from agents_app.admin.display import clock_time, dollars, number, span
 from agents_app.admin.links import Links
+from agents_app.admin.tenants import chosen_by, options_for, selected_by, tenants_of
 from agents_app.admin.trends import PERIODS, Slot, measure
 from agents_app.models import Approval, Fiber, Status, Submission
-from agents_app.runtime import health
+from agents_app.runtime.conversations.tenants import Tenants, within
+from agents_app.runtime.worker import health
 from agents_app.wire.text import Json
+
+ListUrl = Callable[..., str | None]
 
 
 class OverviewAdmin(RecordAdmin):
+    tenant_field = Value("")  # Its own rows are processes, which have none. Each figure is confined below.
+
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
@@ -28,12 +37,15 @@ class OverviewAdmin(RecordAdmin):
     def changelist_view(self, request: HttpRequest, extra_context: Json | None = None) -> HttpResponse:
         if not self.has_view_permission(request):
             raise PermissionDenied
-        links, report = Links(self.admin_site, request), health.report()
+        tenant, tenants = chosen_by(request), selected_by(request)
+        query: Json = {"tenant": tenant} if tenant else {}
+        list_url: ListUrl = partial(Links(self.admin_site, request).list_url, **query)
+        report = health.report(tenants=tenants)
         period = PERIODS.get(request.GET.get("period", ""), PERIODS["day"])
-        slots = measure(period)
+        slots = measure(period, tenants)
         pattern = "H:i" if period == PERIODS["hour"] else "M j, H:i"
         times = [clock_time(slot.start, pattern) for slot in slots]
-        charts = _charts(links, slots, times)
+        charts = _charts(list_url, slots, times)
         columns = [
             (label, [chart.show(v) for v in values])
             for chart in charts
@@ -45,9 +57,12 @@ class OverviewAdmin(RecordAdmin):
             "title": gettext("Overview"),
             "media": self.media,
             "report": report,
+            "shows_hosts": tenants_of(request) is None,
+            "tenant": tenant,
+            "tenants": options_for(request),
             "waited": report.waited and span(report.waited),
-            "counts": _counts(links, report),
-            "search_url": links.list_url(Submission),
+            "counts": _counts(list_url, report, tenants),
+            "search_url": list_url(Submission),
             "periods": PERIODS,
             "period": period,
             "charts": charts,
@@ -59,18 +74,19 @@ class OverviewAdmin(RecordAdmin):
         return TemplateResponse(request, "admin/agents_app/overview.html", context)
 
 
-def _counts(links: Links, report: health.Report) -> list[tuple[str, str, str | None]]:
-    interrupted = Fiber.objects.filter(finished_at__isnull=False, status=Status.INTERRUPTED)
+def _counts(list_url: ListUrl, report: health.Report, tenants: Tenants) -> list[tuple[str, str, str | None]]:
+    interrupted = within(Fiber.objects.filter(finished_at__isnull=False, status=Status.INTERRUPTED), tenants)
+    approvals = within(Approval.objects.approvals(), tenants)
     counts = [
-        (gettext("Open turns"), report.open_turns, links.list_url(Submission, status="open")),
-        (gettext("Open fibers"), report.open_fibers, links.list_url(Fiber, status="open")),
-        (gettext("Open approvals"), Approval.objects.approvals().count(), links.list_url(Approval)),
-        (gettext("Interrupted jobs"), interrupted.count(), links.list_url(Fiber, status=Status.INTERRUPTED)),
+        (gettext("Open turns"), report.open_turns, list_url(Submission, status="open")),
+        (gettext("Open fibers"), report.open_fibers, list_url(Fiber, status="open")),
+        (gettext("Open approvals"), approvals.count(), list_url(Approval)),
+        (gettext("Interrupted jobs"), interrupted.count(), list_url(Fiber, status=Status.INTERRUPTED)),
     ]
     return [(label, number(count), url) for label, count, url in counts]
 
 
-def _charts(links: Links, slots: list[Slot], times: list[str]) -> list[Chart]:
+def _charts(list_url: ListUrl, slots: list[Slot], times: list[str]) -> list[Chart]:
     def each(field: str) -> list[float]:
         return [float(getattr(slot, field)) for slot in slots]
 
@@ -102,14 +118,14 @@ def _charts(links: Links, slots: list[Slot], times: list[str]) -> list[Chart]:
             times=times,
             tone="bad",
             lists=[
-                (gettext("Turns"), links.list_url(Submission, status=Status.ERROR)),
-                (gettext("Fibers"), links.list_url(Fiber, status=Status.ERROR)),
+                (gettext("Turns"), list_url(Submission, status=Status.ERROR)),
+                (gettext("Fibers"), list_url(Fiber, status=Status.ERROR)),
             ],
         ),
         Chart(
             title=gettext("Latency"),
             headline=span(total("waited", "ran") / (total("timed") or 1)),
-            note=gettext("mean, from accepted to ended"),
+            note=gettext("mean, queued to ended"),
             series={gettext("Running"): means("ran"), gettext("Waiting"): means("waited")},
             show=span,
             times=times,

@@ -17,7 +17,7 @@ def as_text(field: str) -> Cast:
 
 
 def readable(rows: QuerySet[Any], *fields: str, limit: int | None = None) -> list[Any]:
-    """A field that is corrupt comes as its text: it may be the very reason that someone opens the page."""
+    """Load rows with their JSON fields. Corrupt JSON is returned as text, so that staff can inspect it."""
     texts = {f"{field}_text": as_text(field) for field in fields}
     found = list(rows.defer(*fields).annotate(**texts)[:limit])
     for row in found:

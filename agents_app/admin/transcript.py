@@ -1,23 +1,26 @@
 """Messages, as the chat templates want them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
+from django.contrib.auth import get_user_model
 from django.utils.safestring import mark_safe
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from agents_app.admin.display import badge, code, pretty
-from agents_app.admin.downloads import PICTURES
-from agents_app.live import widget
-from agents_app.models import Submission
-from agents_app.wire.files import is_data_url
+from agents_app.live import markdown
+from agents_app.live.downloads import PICTURES
+from agents_app.models import Conversation, Submission
+from agents_app.runtime.tools.pending_calls import EXPIRED
+from agents_app.wire.files import is_own
 from agents_app.wire.messages import is_internal, is_tool, tool_name
 from agents_app.wire.reply import Reply
+from agents_app.wire.staff import author_of
 from agents_app.wire.text import Json, plain
 
-FROM_STAFF = {"staff": True}
+_UNNAMED_STAFF = ({"staff": True}, {"staff": True, "internal": True})  # The metadata that version 0.1 gave.
 
 _ROLES = {"user": _("User"), "assistant": _("Assistant"), "system": _("System")}
 _CALL_STATES = {
@@ -40,6 +43,10 @@ class Bubble:
     sent: str | None = None
     turn: str = ""
     """A link to the turn that wrote it."""
+    expired: Collection[str] = ()
+    """The ids of the calls that expired. A message shows them as denied."""
+    usernames: Mapping[str, str] = field(default_factory=dict)
+    """By id, for the members of staff who have no full name."""
 
     @property
     def role(self) -> str:
@@ -47,7 +54,10 @@ class Bubble:
 
     @property
     def speaker(self) -> str:
-        if self.message.get("metadata") in (FROM_STAFF, {**FROM_STAFF, "internal": True}) and not self.typed:
+        if author := author_of(self.message):
+            name = plain(str(author["name"] or self.usernames.get(str(author["id"]), "")))
+            return gettext("%(name)s (staff)") % {"name": name} if name else gettext("Staff")
+        if self.message.get("metadata") in _UNNAMED_STAFF and not self.typed:
             return gettext("Staff")
         return (
             gettext("Automatic message") if self.role == "user" and not self.typed else str(_ROLES[self.role])
@@ -64,14 +74,14 @@ class Bubble:
     def _part(self, index: int, part: Json) -> Json | None:
         kind = part["type"]
         if kind == "text" and self.role == "assistant" and part["text"].strip():
-            return {"kind": "markdown", "html": mark_safe(widget.render(plain(part["text"])))}
+            return {"kind": "markdown", "html": mark_safe(markdown.render(plain(part["text"])))}
         if kind in ("text", "reasoning"):
             return {"kind": kind, "text": plain(part["text"])} if part["text"].strip() else None
         if kind == "file":
             return {
                 "kind": kind,
                 "name": pretty(part.get("filename") or part["mediaType"]),
-                "url": self.file_url(index) if self.file_url and is_data_url(part["url"]) else None,
+                "url": self.file_url(index) if self.file_url and is_own(part["url"]) else None,
                 "is_picture": part["mediaType"] in PICTURES,
             }
         if kind == "source-url" and str(part.get("url")).startswith(("https://", "http://")):
@@ -81,7 +91,7 @@ class Bubble:
                 "url": plain(part["url"]),
             }
         if is_tool(part):
-            return _call(part)
+            return _call(part, self.expired)
         return None if kind == "step-start" else {"kind": "other", "name": plain(kind), "text": pretty(part)}
 
 
@@ -94,6 +104,13 @@ def bubbles_of(stored: Any, **fields: Any) -> list[Bubble]:
     ]
 
 
+def usernames_for(stored: list[Any]) -> dict[str, str]:
+    """A message holds no username, since customers read it."""
+    authors = (author_of(message) for message in stored if isinstance(message, dict))
+    ids = {author["id"] for author in authors if author and not author["name"]}
+    return {str(user.pk): user.get_username() for user in get_user_model()._base_manager.filter(pk__in=ids)}
+
+
 def reply_so_far(turn: Submission) -> Json | None:
     """While a turn runs, its reply is only in the chunk log."""
     if not (turn.is_open and turn.has_begun):
@@ -102,11 +119,17 @@ def reply_so_far(turn: Submission) -> Json | None:
     return reply.message if reply.has_output else None
 
 
-def _call(part: Json) -> Json:
+def expired_calls(conversation: Conversation, message_ids: list[str]) -> list[str]:
+    calls = conversation.tool_calls.filter(message_id__in=message_ids, error=EXPIRED)
+    return list(calls.values_list("call_id", flat=True))
+
+
+def _call(part: Json, expired: Collection[str]) -> Json:
+    state = _CALL_STATES.get(part["state"], plain(part["state"]))
     fields = {"input": _("Arguments"), "output": _("Result"), "errorText": _("Error")}
     return {
         "kind": "tool",
         "name": plain(tool_name(part)),
-        "badge": badge(part["state"], _CALL_STATES.get(part["state"], plain(part["state"]))),
+        "badge": badge(part["state"], _("expired") if part.get("toolCallId") in expired else state),
         "values": [(label, code(pretty(part[key]))) for key, label in fields.items() if key in part],
     }

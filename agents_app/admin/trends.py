@@ -6,11 +6,12 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from django.db.models import Count, DateTimeField, FloatField, Func, IntegerField, Q, Sum, Value
-from django.db.models.functions import Cast, Floor, Greatest, Least
+from django.db.models.functions import Cast, Coalesce, Floor, Greatest, Least
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from agents_app.models import Fiber, Status, Submission, Usage
+from agents_app.runtime.conversations.tenants import Tenants, within
 
 
 class Period(NamedTuple):
@@ -54,7 +55,7 @@ class Seconds(Func):
         return self.as_sql(compiler, connection, template="(julianday(%(expressions)s) * 86400)")
 
 
-def measure(period: Period) -> list[Slot]:
+def measure(period: Period, tenants: Tenants = None) -> list[Slot]:
     now = timezone.now().replace(second=0, microsecond=0)
     by_hours = period.length >= timedelta(hours=1)
     end = now.replace(minute=0) + timedelta(hours=1) if by_hours else now + timedelta(minutes=1)
@@ -67,12 +68,13 @@ def measure(period: Period) -> list[Slot]:
         position = Floor((Seconds(field) - origin) / period.length.total_seconds())
         return Cast(Least(Greatest(position, 0.0), period.slots - 1.0), IntegerField())
 
-    ended = Submission.objects.filter(finished_at__gte=start)
-    for group in ended.values(born=place("created_at"), at=place("finished_at")).annotate(
+    turns = within(Submission.objects.all(), tenants).alias(queued=Coalesce("retried_at", "created_at"))
+    ended = turns.filter(finished_at__gte=start)
+    for group in ended.values(born=place("queued"), at=place("finished_at")).annotate(
         turns=Count("*"),
         failed=Count("pk", filter=Q(status=Status.ERROR)),
         timed=Count("started_at"),
-        waited=Sum(Seconds("started_at") - Seconds("created_at"), default=0),
+        waited=Sum(Seconds("started_at") - Seconds("queued"), default=0),
         ran=Sum(Seconds("finished_at") - Seconds("started_at"), default=0),
     ):
         slot = slots[group["at"]]
@@ -83,13 +85,13 @@ def measure(period: Period) -> list[Slot]:
         slot.ran += group["ran"]
         for earlier in slots[group["born"] : group["at"]]:
             earlier.backlog += group["turns"]
-    for born, count in Submission.objects.open().values_list(place("created_at")).annotate(Count("pk")):
+    for born, count in turns.all_open().values_list(place("queued")).annotate(Count("pk")):
         for slot in slots[born:]:
             slot.backlog += count
     failed = Fiber.objects.filter(finished_at__gte=start, status__in=[Status.ERROR, Status.INTERRUPTED])
-    for at, count in failed.values_list(place("finished_at")).annotate(Count("pk")):
+    for at, count in within(failed, tenants).values_list(place("finished_at")).annotate(Count("pk")):
         slots[at].failed_fibers += count
-    calls = Usage.objects.filter(created_at__gte=start).values_list(place("created_at"))
+    calls = within(Usage.objects.filter(created_at__gte=start), tenants).values_list(place("created_at"))
     for at, cost, unpriced in calls.annotate(Sum("cost"), unpriced=Count("pk", filter=Q(cost=None))):
         slots[at].cost += cost or 0
         slots[at].unpriced += unpriced

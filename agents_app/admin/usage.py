@@ -2,20 +2,19 @@ from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin
-from django.contrib.auth import get_user_model
 from django.db.models import Count, Q, QuerySet, Sum
 from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from agents_app.admin import search
 from agents_app.admin.base import PartAdmin, conversation_fact
 from agents_app.admin.display import dollars, moment, noted, number
 from agents_app.admin.links import Links
 from agents_app.admin.lists import AgentFilter, PresetFilter
+from agents_app.admin.search import Search
 from agents_app.models import Submission, Usage
-from agents_app.wire.text import Json, plain
+from agents_app.wire.text import Json
 
 
 class PeriodFilter(PresetFilter):
@@ -42,17 +41,17 @@ class UsageAdmin(PartAdmin):
     list_filter = [PeriodFilter, AgentFilter, "estimated"]
     ordering = ["-created_at"]
     search_fields = ["model"]
-    search_help_text = _("A whole conversation name, or the name that its owner signs in with.")
+    search_help_text = _("A customer, or a whole conversation name.")
     change_list_template = "admin/agents_app/usage.html"
+    tenant_field = "tenant"
 
-    def matching(self, term: str) -> Q:
-        users = get_user_model()
-        owners = users._default_manager.filter(**{f"{users.USERNAME_FIELD}__iexact": plain(term).strip()})
-        return Q(owner__in=search.pks(owners)) | search.in_conversation(term)
+    def matching(self, search: Search) -> Q:
+        return Q(owner__in=search.users) | search.in_conversation
 
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         changelist = super().get_changelist_instance(request)
         sums = {"sent": Sum("input_tokens"), "got": Sum("output_tokens"), "dollars": Sum("cost")}
+        sums.update(read=Sum("cache_read_tokens"), written=Sum("cache_write_tokens"))
         groups = changelist.queryset.order_by().values("provider", "model").annotate(calls=Count("*"), **sums)
         rows = sorted(groups, key=lambda group: -(group["dollars"] or 0))
         changelist.totals = [_total("{provider}:{model}".format(**row), [row]) for row in rows]
@@ -66,7 +65,7 @@ class UsageAdmin(PartAdmin):
 
     @admin.display(description=_("tokens in"))
     def tokens_in(self, usage: Usage) -> str:
-        return number(usage.input_tokens)
+        return _tokens_in(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
 
     @admin.display(description=_("tokens out"))
     def tokens_out(self, usage: Usage) -> str:
@@ -91,5 +90,12 @@ class UsageAdmin(PartAdmin):
 
 def _total(name: str, groups: list[Json]) -> tuple[str, list[str]]:
     costs = [group["dollars"] for group in groups if group["dollars"] is not None]
-    counts = [number(sum(group[key] for group in groups)) for key in ("calls", "sent", "got")]
-    return name, [*counts, dollars(sum(costs) if costs else None)]
+    calls, got, *sent = (
+        sum(group[key] for group in groups) for key in ("calls", "got", "sent", "read", "written")
+    )
+    return name, [number(calls), _tokens_in(*sent), number(got), dollars(sum(costs) if costs else None)]
+
+
+def _tokens_in(total: int, read: int, written: int) -> str:
+    cached = [(gettext("%s from cache"), read), (gettext("%s to cache"), written)]
+    return noted(number(total), ", ".join(text % number(tokens) for text, tokens in cached if tokens))

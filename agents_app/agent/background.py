@@ -6,15 +6,19 @@ from zoneinfo import ZoneInfo
 
 from agents_app.agent.fiber import RunningFiber
 from agents_app.agent.handle import Handle
+from agents_app.async_variants import async_variant, async_waiting_variant, blocking, waiting_method
 from agents_app.models import Fiber, Schedule
 from agents_app.models.fiber import FiberQuerySet, Kind
 from agents_app.models.schedule import ScheduleQuerySet
-from agents_app.runtime import arguments, context, db, deadlocks, jobs, steps, waiting
-from agents_app.runtime import schedules as scheduling
-from agents_app.runtime.arguments import Callback
-from agents_app.runtime.schedules import When
-from agents_app.runtime.waiting import Wait
-from agents_app.twins import blocking, twin, waiting_twin, waits
+from agents_app.runtime.definitions import arguments
+from agents_app.runtime.definitions.arguments import Callback
+from agents_app.runtime.execution import context
+from agents_app.runtime.fibers import jobs, schedule_times, steps
+from agents_app.runtime.fibers import schedules as scheduling
+from agents_app.runtime.fibers.schedule_times import When
+from agents_app.runtime.process import db
+from agents_app.runtime.waiting import deadlocks, waits
+from agents_app.runtime.waiting.waits import Wait
 from agents_app.wire.text import identifier
 
 
@@ -40,7 +44,7 @@ class BackgroundWork(Handle):
     def schedules(self) -> ScheduleQuerySet:
         return Schedule.objects.filter(**self._address.filter).order_by("pk")
 
-    @waits
+    @waiting_method
     def start_fiber(
         self,
         callback: Callback,
@@ -53,10 +57,10 @@ class BackgroundWork(Handle):
         """Run a callback once. If a crash interrupts it, `on_fiber_recovered` decides what follows."""
         fields = {"idempotency_key": idempotency_key, "metadata": arguments.stored(metadata, "The metadata")}
         if not wait_for_completion:
-            return waiting.Done(self._enqueue(Kind.JOB, callback, payload, **fields))
-        holds_up = deadlocks.refuse_hopeless_for_fiber()
+            return waits.Done(self._enqueue(Kind.JOB, callback, payload, **fields))
+        holds_up = deadlocks.refuse_wait_for_fiber()
         fiber = self._enqueue(Kind.JOB, callback, payload, holds_up=holds_up, **fields)
-        return waiting.for_fiber(self._address, fiber)
+        return waits.for_fiber(self._address, fiber)
 
     @blocking
     def queue(self, callback: Callback, payload: Any = None, *, retry: int | None = None) -> Fiber:
@@ -85,7 +89,9 @@ class BackgroundWork(Handle):
     @blocking
     def cancel_fiber(self, fiber_id: str, *, reason: str | None = None) -> bool:
         """Abort a fiber of any kind, for good. Returns whether that changed anything."""
-        return db.giving_way(jobs.cancel, self._agent, identifier(fiber_id, "A fiber's id"), reason)
+        return db.retry_on_lock_timeout(
+            jobs.cancel, self._agent, identifier(fiber_id, "A fiber's id"), reason
+        )
 
     @blocking
     def schedule(
@@ -97,10 +103,20 @@ class BackgroundWork(Handle):
         tz: str | ZoneInfo | None = None,
         name: str | None = None,
         retry: int | None = None,
+        grace: float | timedelta | None = None,
     ) -> Schedule:
-        """Run a callback after a delay, at an aware datetime or by cron. A `name` replaces its namesake."""
+        """Run a callback after a delay, at an aware datetime or by cron.
+
+        A `name` that is in use is replaced. An occurrence that is later than `grace` is missed, and not run.
+        """
         return scheduling.add(
-            self._agent, scheduling.timing(when, tz), callback, payload, name=name, retry=retry
+            self._agent,
+            schedule_times.timing(when, tz),
+            callback,
+            payload,
+            name=name,
+            retry=retry,
+            grace=grace,
         )
 
     @blocking
@@ -112,14 +128,23 @@ class BackgroundWork(Handle):
         *,
         name: str | None = None,
         retry: int | None = None,
+        grace: float | timedelta | None = None,
     ) -> Schedule:
         return scheduling.add(
-            self._agent, scheduling.timing_every(interval), callback, payload, name=name, retry=retry
+            self._agent,
+            schedule_times.timing_every(interval),
+            callback,
+            payload,
+            name=name,
+            retry=retry,
+            grace=grace,
         )
 
     @blocking
     def cancel_schedule(self, schedule_id: str) -> bool:
-        return db.giving_way(scheduling.cancel, self._agent, identifier(schedule_id, "A schedule's id"))
+        return db.retry_on_lock_timeout(
+            scheduling.cancel, self._agent, identifier(schedule_id, "A schedule's id")
+        )
 
     @blocking
     def pause_schedule(self, schedule_id: str) -> bool:
@@ -130,17 +155,17 @@ class BackgroundWork(Handle):
         """It goes on from its next occurrence. A one-off whose time has passed runs now."""
         return scheduling.set_paused(self._agent, identifier(schedule_id, "A schedule's id"), False)
 
-    astart_fiber = waiting_twin(start_fiber)
-    aqueue = twin(queue)
-    arun_workflow = twin(run_workflow)
-    asend_event = twin(send_event)
-    ainspect_fiber = twin(inspect_fiber)
-    acancel_fiber = twin(cancel_fiber)
-    aschedule = twin(schedule)
-    aschedule_every = twin(schedule_every)
-    acancel_schedule = twin(cancel_schedule)
-    apause_schedule = twin(pause_schedule)
-    aresume_schedule = twin(resume_schedule)
+    astart_fiber = async_waiting_variant(start_fiber)
+    aqueue = async_variant(queue)
+    arun_workflow = async_variant(run_workflow)
+    asend_event = async_variant(send_event)
+    ainspect_fiber = async_variant(inspect_fiber)
+    acancel_fiber = async_variant(cancel_fiber)
+    aschedule = async_variant(schedule)
+    aschedule_every = async_variant(schedule_every)
+    acancel_schedule = async_variant(cancel_schedule)
+    apause_schedule = async_variant(pause_schedule)
+    aresume_schedule = async_variant(resume_schedule)
 
     def _enqueue(self, kind: Kind, callback: Callback, payload: Any, **fields: Any) -> Fiber:
         name = arguments.callback_name(self._agent, callback)

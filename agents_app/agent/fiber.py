@@ -5,13 +5,16 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
+from agents_app.async_variants import async_variant, blocking
 from agents_app.exceptions import InvalidInput, StepFailed
 from agents_app.models import FiberStep
 from agents_app.models.fiber import Kind
 from agents_app.models.fiber_step import Outcome, StepKind
-from agents_app.runtime import arguments, context, db, steps, user_code
-from agents_app.runtime.abort import Signal
-from agents_app.twins import blocking, twin
+from agents_app.runtime.definitions import arguments
+from agents_app.runtime.definitions.abort import Signal
+from agents_app.runtime.execution import context, user_code
+from agents_app.runtime.fibers import steps
+from agents_app.runtime.process import db
 from agents_app.wire.text import identifier
 
 
@@ -30,9 +33,13 @@ class RunningFiber:
 
     @property
     def snapshot(self) -> Any:
-        """What was last stashed. A repeated callback that reads it is taken to go on from there."""
+        """The data that was last passed to `stash`.
+
+        After a crash the callback starts again. Read this at the start to skip what is done: a callback that
+        reads it is assumed to continue from that stash.
+        """
         if self._run.stashes == 0 < self._row.stashes:
-            self._stand_at(self._row.stashes)
+            self._move_to_stash(self._row.stashes)
         return self._row.snapshot
 
     @property
@@ -44,37 +51,37 @@ class RunningFiber:
         """Store a snapshot, in the current transaction."""
         snapshot, stashes = arguments.stored(data, "A snapshot"), self._run.stashes
         if not (0 < stashes == self._row.stashes and snapshot == self._row.snapshot):
-            self._row.change(snapshot=snapshot, stashes=stashes + 1, interruptions=0)
-            self._stand_at(stashes + 1)
+            db.retrying(self._row.change, snapshot=snapshot, stashes=stashes + 1, interruptions=0)
+            self._move_to_stash(stashes + 1)
 
     @blocking
     def step(self, name: str, function: Callable[[], Any], *, retry: int | None = None) -> Any:
         """Call `function` and store its JSON result, unless an earlier run of the workflow has."""
         attempts = arguments.attempts(retry)
         _refuse_in_transaction()
-        with self._entering(StepKind.STEP, name):
-            if (step := steps.recall(self._row, name)) is None:
+        with self._entering(StepKind.STEP, name) as step:
+            if step is None:
                 try:
                     with context.running(self._run.for_step(name)):
                         value = arguments.stored(user_code.call_blocking(function), f"The result of {name!r}")
                 except Exception as error:
                     step = steps.record_failure(self._row, name, error, attempts)
                 else:
-                    step = steps.remember(self._row, name, value)
+                    step = steps.record_result(self._row, name, value)
         return _value(step)
 
     async def astep(self, name: str, function: Callable[[], Any], *, retry: int | None = None) -> Any:
-        # Not a derived twin, since an async step must stay on the event loop.
+        # Not made with `async_variant`, because an async step must stay on the event loop.
         attempts = arguments.attempts(retry)
-        with self._entering(StepKind.STEP, name):
-            if (step := await twin(steps.recall)(self._row, name)) is None:
+        with self._entering(StepKind.STEP, name) as step:
+            if step is None:
                 try:
                     with context.running(self._run.for_step(name)):
                         value = arguments.stored(await user_code.call(function), f"The result of {name!r}")
                 except Exception as error:
-                    step = await twin(steps.record_failure)(self._row, name, error, attempts)
+                    step = await async_variant(steps.record_failure)(self._row, name, error, attempts)
                 else:
-                    step = await twin(steps.remember)(self._row, name, value)
+                    step = await async_variant(steps.record_result)(self._row, name, value)
         return _value(step)
 
     @blocking
@@ -90,23 +97,24 @@ class RunningFiber:
             raise TimeoutError(f"The event {name!r} did not come in time.")
         return event.value
 
-    astash = twin(stash)
-    asleep = twin(sleep)
-    await_for_event = twin(wait_for_event)
+    astash = async_variant(stash)
+    asleep = async_variant(sleep)
+    await_for_event = async_variant(wait_for_event)
 
     def _wait(self, kind: StepKind, name: str, seconds: float | None) -> FiberStep:
         _refuse_in_transaction()
-        with self._entering(kind, name):
-            return steps.wait(self._row, kind, name, seconds)
+        with self._entering(kind, name) as step:
+            return step or steps.wait(self._row, kind, name, seconds)
 
-    def _stand_at(self, stashes: int) -> None:
-        """What it starts is counted from the last snapshot. A workflow always runs from the top instead."""
+    def _move_to_stash(self, stashes: int) -> None:
+        """Key the work that the callback starts by its last stash. Workflows always rerun from the start."""
         self._run.stashes = stashes
         if self._row.kind != Kind.WORKFLOW:
             self._run.rekey(context.key_of(self._row, stashes))
 
     @contextmanager
-    def _entering(self, kind: StepKind, name: str) -> Iterator[None]:
+    def _entering(self, kind: StepKind, name: str) -> Iterator[FiberStep | None]:
+        """Gives the step, if an earlier run of the workflow finished it."""
         run = self._run
         if self._row.kind != Kind.WORKFLOW:
             raise InvalidInput("Steps, sleeps and events are for callbacks started by run_workflow().")
@@ -117,7 +125,7 @@ class RunningFiber:
         run.steps_met.add((kind, name))
         run.steps_under_way.append(name)
         try:
-            yield
+            yield run.finished_steps.pop((kind, name), None)
         finally:
             run.steps_under_way.remove(name)
 

@@ -4,17 +4,22 @@ import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
+from difflib import get_close_matches
+from types import MethodType
 
+from django.apps import apps
+from django.contrib.auth import get_permission_codename
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from pydantic import ValidationError
 
 from agents_app.agent import Agent
 from agents_app.conf import Settings, conf, problems
-from agents_app.runtime import agents, metering, tools
-from agents_app.runtime.agents import AgentLike
+from agents_app.runtime.definitions import agents, model_options, pydantic_agents, tools
+from agents_app.runtime.definitions.agents import AgentLike
+from agents_app.runtime.definitions.budgets import as_budgets
 
-LONGEST_RETRIES = timedelta(days=3)  # Stripe's.
+LONGEST_RETRIES = timedelta(days=3)  # How long Stripe retries a webhook.
 
 
 def attributes() -> Iterator[checks.CheckMessage]:
@@ -37,6 +42,30 @@ def _problems(key: str, value: object) -> list[str]:
     return []
 
 
+def permissions() -> Iterator[checks.CheckMessage]:
+    """Only a warning, since a data migration or an authentication backend may define a permission too."""
+    known = set(_declared_permissions())
+    for agent_class in agents.classes.values():
+        for name in tools.attribute_names(agent_class):
+            tool = inspect.getattr_static(agent_class, name)
+            if isinstance(wanted := tool.needs_approval, str) and wanted not in known:
+                close = get_close_matches(wanted, known, n=1)
+                yield checks.Warning(
+                    f"The tool {tool.name!r} needs the permission {wanted!r}, which no model declares. "
+                    "Only superusers could approve it.",
+                    hint=f"Did you mean {close[0]!r}?" if close else "Add it to a model's Meta.permissions.",
+                    obj=agent_class,
+                    id="agents_app.W011",
+                )
+
+
+def _declared_permissions() -> Iterator[str]:
+    for meta in (model._meta for model in apps.get_models()):
+        defaults = [get_permission_codename(action, meta) for action in meta.default_permissions]
+        for codename in [*defaults, *(codename for codename, _ in meta.permissions)]:
+            yield f"{meta.app_label}.{codename}"
+
+
 def lifetimes() -> Iterator[checks.CheckMessage]:
     for key in ("KEEP_SUBMISSIONS", "KEEP_FIBERS", "KEEP_EMAILS"):
         if (lifetime := getattr(conf(), key)) and lifetime < LONGEST_RETRIES:
@@ -50,29 +79,30 @@ def lifetimes() -> Iterator[checks.CheckMessage]:
 def models() -> Iterator[checks.CheckMessage]:
     from agents_app.llm import prices, providers, step  # noqa: F401 - so that no turn waits for the import.
 
-    choosers = [
+    unchecked = [
         agent
         for agent in _handles()
-        if _is_fixed(agent, "model") and (agent.model or not agent._overrides("on_chat_message"))
+        if _is_fixed(agent, "model")
+        and not isinstance(agent.model, MethodType)
+        and (agent._overrides("model") or not getattr(pydantic_agents.declared(agent), "model", None))
+        and (agent.model or not (agent._overrides("on_chat_message") or model_options.chooses_model(agent)))
     ]
-    while choosers:  # Each choice is built once.
-        choice = choosers[0].model
-        sharing = [choosers[0], *(agent for agent in choosers[1:] if agent.model == choice)]
-        choosers = [agent for agent in choosers if agent not in sharing]
+    while unchecked:  # Each choice is built once.
+        choice = unchecked[0].model
+        sharing = [unchecked[0], *(agent for agent in unchecked[1:] if agent.model == choice)]
+        unchecked = [agent for agent in unchecked if agent not in sharing]
         try:
             model = providers.build_model(choice)
         except ImproperlyConfigured as error:
             yield checks.Error(str(error), obj=type(sharing[0]), id="agents_app.E005")
             continue
-        if (
-            any(map(_limits_cost, sharing))
-            and prices.estimate(model.system, model.model_name, 1).cost is None
-        ):
-            yield checks.Warning(
-                f"No price is known for {model.model_name!r}, so a budget of cost does not limit it.",
-                hint="Limit tokens instead, or upgrade genai-prices.",
-                id="agents_app.W010",
-            )
+        for member in providers.members(model) if any(map(_limits_cost, sharing)) else ():
+            if prices.estimate(member.system, member.model_name, 1).cost is None:
+                yield checks.Warning(
+                    f"No price is known for {member.model_name!r}, so a budget of cost does not limit it.",
+                    hint="Limit tokens instead, or upgrade genai-prices.",
+                    id="agents_app.W010",
+                )
 
 
 def tool_signatures() -> Iterator[checks.CheckMessage]:
@@ -96,6 +126,6 @@ def _is_fixed(agent: AgentLike, attribute: str) -> bool:
 
 def _limits_cost(agent: AgentLike) -> bool:
     with suppress(ValidationError):  # `attributes` reports that.
-        budgets = metering.as_budgets(agent.budget) if _is_fixed(agent, "budget") else []
+        budgets = as_budgets(agent.budget) if _is_fixed(agent, "budget") else []
         return any(budget.cost is not None for budget in budgets)
     return False

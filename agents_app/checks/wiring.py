@@ -1,4 +1,4 @@
-"""The steps of installing that are easy to miss, and whose absence would be silent."""
+"""Checks for the installation steps that are easy to miss and would fail silently."""
 
 import sys
 from collections.abc import Iterator
@@ -57,7 +57,8 @@ def development_server() -> Iterator[checks.CheckMessage]:
     if get_commands()["runserver"].startswith("django."):
         yield checks.Warning(
             "This runserver speaks WSGI, so it serves no socket and has no runner.",
-            hint='Put "daphne" first in INSTALLED_APPS, and set ASGI_APPLICATION.',
+            hint='Put "daphne" first in INSTALLED_APPS, and set ASGI_APPLICATION. If you need no '
+            "sockets, run `manage.py agents run` beside it and silence this check.",
             id="agents_app.W006",
         )
         return

@@ -1,5 +1,6 @@
 """`on_request`, and the JSON routes for submissions."""
 
+import json
 import logging
 from contextlib import nullcontext
 from typing import Any
@@ -10,13 +11,18 @@ from agents_app import access
 from agents_app.conf import conf
 from agents_app.exceptions import Conflict, InvalidInput, LimitReached
 from agents_app.inbound import sending
+from agents_app.inbound.file_addresses import addressed
 from agents_app.inbound.guard import client_route, json_body, json_response, refusal, with_agent
 from agents_app.models import Source, Submission
-from agents_app.runtime import context, db, ending, user_code
-from agents_app.runtime.agents import AgentLike
+from agents_app.runtime.definitions.agents import AgentLike
+from agents_app.runtime.execution import context, user_code
+from agents_app.runtime.process import db
+from agents_app.runtime.turns import ending
+from agents_app.wire import addresses
+from agents_app.wire.files import references_in
 from agents_app.wire.messages import text_of
 from agents_app.wire.requests import typed_messages
-from agents_app.wire.text import identifier
+from agents_app.wire.text import dumps, identifier
 
 logger = logging.getLogger(__name__)
 
@@ -49,24 +55,29 @@ def submit(request: HttpRequest, agent: AgentLike, user: Any) -> HttpResponse:
 @client_route("GET")
 def inspect(request: HttpRequest, agent: AgentLike, user: Any, submission_id: str) -> HttpResponse:
     exists = access.exists_and_allows(agent, user, "read")
-    return _found(agent, submission_id) if exists else _not_found()
+    return _found(request, agent, submission_id) if exists else _not_found()
 
 
 @client_route("POST")
 def cancel(request: HttpRequest, agent: AgentLike, user: Any, submission_id: str) -> HttpResponse:
     if not access.exists_and_allows(agent, user, "cancel"):
         return _not_found()
-    db.giving_way(ending.cancel, agent, identifier(submission_id, "A submission's id"))
-    return _found(agent, submission_id, with_reply=False)
+    db.retry_on_lock_timeout(ending.cancel, agent, identifier(submission_id, "A submission's id"))
+    return _found(request, agent, submission_id, with_reply=False)
 
 
-def _found(agent: AgentLike, submission_id: str, *, with_reply: bool = True) -> HttpResponse:
+def _found(
+    request: HttpRequest, agent: AgentLike, submission_id: str, *, with_reply: bool = True
+) -> HttpResponse:
     rows = Submission.objects.filter(**agent._address.filter)
     if (submission := rows.named(identifier(submission_id, "A submission's id"))) is None:
         return _not_found()
     # From the history, so that what was cleared or cut is not handed out again.
     stored = submission.conversation.messages.visible().filter(message_id=submission.reply_id).history()
     message = stored[0] if stored and not submission.is_open else None
+    if message and with_reply and references_in([message]):
+        text = dumps(addresses.with_addresses(message))
+        message = json.loads(addressed(text, request, request.path.rsplit("/", 2)[0]))
     reply = {"message": message, "text": text_of(message)} if with_reply else {}
     return json_response({**_shown(submission), **reply})
 

@@ -1,32 +1,31 @@
 """Makes Daphne's `send` wait for a slow client, as other servers' does, instead of buffering without end."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
+
+from agents_app.live import compat
+
+logger = logging.getLogger(__name__)
 
 Send = Callable[[Any], Awaitable[None]]
 
 SLOW_CLIENT_SECONDS = 30
+STREAM_HEADER = "x-vercel-ai-ui-message-stream"
 
 
-class Valve:
+class _Sender:
     """A Twisted push producer: the transport pauses it while its buffer is full."""
 
     def __init__(self, send: Send) -> None:
         self._send = send
         self._open = asyncio.Event()
         self._open.set()
-        # Daphne's `send` is a partial of its server's method and the connection's protocol.
-        protocol = next(iter(getattr(send, "args", ())), None)
-        self._transport: Any = getattr(protocol, "transport", None)
-        if self._transport and hasattr(self._transport, "registerProducer"):
-            self._transport.unregisterProducer()  # The HTTP channel that the socket was upgraded from.
-            self._transport.registerProducer(self, True)
+        self._daphne = compat.daphne_connection(send)
 
-    async def send(self, message: Any) -> None:
-        if message["type"] == "websocket.close" and not self._open.is_set():
-            self._transport.abortConnection()  # A close frame would queue behind all that it is not reading.
-        elif message["type"] != "websocket.send" or (self._transport and self._open.is_set()):
+    async def _send_when_open(self, message: Any) -> None:
+        if self._daphne and self._open.is_set():
             await self._send(message)
         else:
             async with asyncio.timeout(SLOW_CLIENT_SECONDS):
@@ -40,3 +39,43 @@ class Valve:
         self._open.set()
 
     stopProducing = resumeProducing
+
+
+class SocketSender(_Sender):
+    def __init__(self, send: Send) -> None:
+        super().__init__(send)
+        if self._daphne:
+            self._daphne.register_on_socket(self)
+
+    async def send(self, message: Any) -> None:
+        if message["type"] == "websocket.send":
+            await self._send_when_open(message)
+        elif message["type"] == "websocket.close" and self._daphne and not self._open.is_set():
+            self._daphne.abort_socket()  # A close frame would queue behind the data that it is not reading.
+        else:
+            await self._send(message)
+
+
+class StreamSender(_Sender):
+    """For a reply's server-sent events. Other responses pass as they are."""
+
+    _is_reply = False
+
+    async def send(self, message: Any) -> None:
+        if message["type"] == "http.response.start":
+            self._is_reply = any(name == STREAM_HEADER.encode() for name, _ in message.get("headers", ()))
+            if self._is_reply and self._daphne:
+                self._daphne.register_on_response(self)
+        elif self._is_reply and message.get("more_body"):
+            return await self._send_or_cut_off(message)
+        elif self._is_reply and self._daphne:
+            self._daphne.unregister_from_response()
+        return await self._send(message)
+
+    async def _send_or_cut_off(self, message: Any) -> None:
+        try:
+            await self._send_when_open(message)
+        except TimeoutError:
+            if not (self._daphne and self._daphne.abort_response()):  # Django then cancels the response.
+                raise
+            logger.warning("A client has stopped reading its reply, and is cut off.")

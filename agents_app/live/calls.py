@@ -8,23 +8,26 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+from django.utils.translation import gettext, gettext_noop
+
 from agents_app.exceptions import InvalidInput, LimitReached
 from agents_app.live import frames
-from agents_app.models import Source
-from agents_app.runtime import context, home, rpc, user_code
-from agents_app.runtime.agents import AgentLike
+from agents_app.runtime.definitions import rpc, visitors
+from agents_app.runtime.definitions.agents import AgentLike
+from agents_app.runtime.execution import context, user_code
+from agents_app.runtime.process import event_loop
 from agents_app.wire.text import Json, as_json, identifier
 
 logger = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 32
-FAILED = "The call failed."
+FAILED = gettext_noop("The call failed.")
 
 
 class Calls:
-    def __init__(self, agent: AgentLike, say: Callable[[list[str]], Awaitable[None]]) -> None:
+    def __init__(self, agent: AgentLike, send_frames: Callable[[list[str]], Awaitable[None]]) -> None:
         self._agent = agent
-        self._say = say
+        self._send_frames = send_frames
         self._in_flight: set[asyncio.Task[None]] = set()
         self._closed = False
 
@@ -33,7 +36,7 @@ class Calls:
         call_id = identifier(frame.get("id"), "A call's id")
         name = identifier(frame.get("method"), "A method's name")
         arguments = frame.get("args", [])
-        # One answer for both, so that a client learns nothing of the agent's other attributes.
+        # The same error for a missing and a private method, so that a client cannot probe for attributes.
         if (attribute := rpc.methods(type(self._agent)).get(name)) is None:
             raise InvalidInput(f"Method {name} does not exist")
         if not isinstance(arguments, list):
@@ -48,7 +51,7 @@ class Calls:
         return partial(self._start, call_id, partial(method, *arguments), user)
 
     def _start(self, call_id: str, call: Callable[[], Any], user: Any) -> None:
-        task = home.spawn(self._run(call_id, call, user))
+        task = event_loop.spawn(self._run(call_id, call, user))
         self._in_flight.add(task)
         task.add_done_callback(self._in_flight.discard)
 
@@ -58,11 +61,10 @@ class Calls:
 
     async def _run(self, call_id: str, call: Callable[[], Any], user: Any) -> None:
         signed_in = user if user.is_authenticated else None
+        run = context.Run(agent=self._agent, kind="request", source=visitors.source_of(user), user=signed_in)
         answer = partial(self._answer, call_id)
         try:
-            with context.running(
-                context.Run(agent=self._agent, kind="request", source=Source.CLIENT, user=signed_in)
-            ):
+            with context.running(run):
                 result = await user_code.call(call)
                 if isinstance(result, Iterator | AsyncIterator):
                     result = await self._stream(result, answer)
@@ -71,7 +73,7 @@ class Calls:
             await answer(error=str(error))
         except Exception:
             logger.exception("A call on %s failed.", self._agent._address)
-            await answer(error=FAILED)
+            await answer(error=gettext(FAILED))
 
     async def _stream(self, items: Any, answer: Callable[..., Awaitable[None]]) -> Any:
         """Returns what a generator returns."""
@@ -92,4 +94,6 @@ class Calls:
 
     async def _answer(self, call_id: str, **fields: Any) -> None:
         if not self._closed:
-            await self._say([frames.rpc(call_id, **{key: as_json(value) for key, value in fields.items()})])
+            await self._send_frames(
+                [frames.rpc(call_id, **{key: as_json(value) for key, value in fields.items()})]
+            )

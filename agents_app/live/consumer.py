@@ -1,27 +1,33 @@
-"""One WebSocket. Its own frames and its conversation's news go through one queue, so they cannot race."""
+"""One WebSocket. The client's frames and the feed's events go through one queue, so they cannot race."""
 
 import asyncio
 import logging
 from collections import deque
+from functools import partial
 from typing import Any
 
 from channels.consumer import get_handler_name
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.core.exceptions import PermissionDenied
+from django.utils import translation
 
 from agents_app import access
 from agents_app.conf import conf
 from agents_app.exceptions import InvalidInput, UnknownAgent
+from agents_app.inbound.file_addresses import addressed
+from agents_app.inbound.language import language_of
 from agents_app.live import frames, hub, widget
 from agents_app.live.actions import Actions, Followup
-from agents_app.live.feed import Answer, Broken, Feed, Grew, News
+from agents_app.live.feed import Feed, FeedEvent, FeedFailed, NewChunks, RequestedUpdate
+from agents_app.live.frame_builder import FrameBuilder, Frames
 from agents_app.live.identity import Identity
-from agents_app.live.narrator import Frames, Narrator
 from agents_app.live.reading import Update
 from agents_app.models import Conversation
 from agents_app.models.conversation import Address
-from agents_app.runtime import bus, db, home
-from agents_app.runtime.agents import agent_at
+from agents_app.runtime.definitions.agents import agent_at
+from agents_app.runtime.definitions.visitors import Visitor
+from agents_app.runtime.execution import bus
+from agents_app.runtime.process import db, event_loop
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +38,10 @@ FORBIDDEN = 4403
 
 MAX_BACKLOG = 10_000
 MAX_BACKLOG_BYTES = 64 * 2**20
-FRAMES_PER_BREATH = 200
+FRAMES_PER_YIELD = 200
 
-Item = News | str | bytes | None
-"""News, a frame from the client, or None once it has left."""
+Item = FeedEvent | str | bytes | None
+"""A feed event, a frame from the client, or None once the client has disconnected."""
 
 
 class _Wake:
@@ -46,13 +52,13 @@ class AgentConsumer(AsyncWebsocketConsumer):
     channel_layer_alias = ""  # The hub listens to the layer once, for all sockets.
 
     _task: asyncio.Task[None] | None = None
-    _left = False
+    _disconnected = False
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         try:
             await super().__call__(scope, receive, send)
         finally:
-            if self._task and not self._left:
+            if self._task and not self._disconnected:
                 self._task.cancel()
 
     async def dispatch(self, message: dict[str, Any]) -> None:
@@ -73,11 +79,11 @@ class AgentConsumer(AsyncWebsocketConsumer):
         self._inbox: asyncio.Queue[tuple[Item | _Wake, int]] = asyncio.Queue()
         self._backlog_bytes = 0
         self._overflowed = False
-        self._unanswered = 0
+        self._pending_updates = 0
         self._must_authorize = False
         self._expiry: asyncio.TimerHandle | None = None
         self._conversation: int | None = None
-        self._task = home.spawn(self._live())
+        self._task = event_loop.spawn(self._live())
         self._task.add_done_callback(lambda _: self._expiry.cancel() if self._expiry else None)
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
@@ -86,26 +92,29 @@ class AgentConsumer(AsyncWebsocketConsumer):
             self._enqueue(frame, len(frame))
 
     async def disconnect(self, code: int) -> None:
-        """What it sent before it left is still dealt with: people send a message and close the tab."""
-        self._left = True
+        """Frames that were received earlier are still handled: people send a message and close the tab."""
+        self._disconnected = True
         self._enqueue(None, 0)
 
     async def close(self, code: int | bool | None = None, reason: str | None = None) -> None:
-        if not self._left:
+        if not self._disconnected:
             await super().close(code, reason)
 
-    def tell(self, news: News) -> None:
-        self._enqueue(news, _size(news))
+    def receive_event(self, event: FeedEvent) -> None:
+        self._enqueue(event, _size(event))
 
-    def ask(self, feed: Feed, question: Followup | None) -> None:
-        self._unanswered += 1
-        feed.ask(self, question)
+    def needs_snapshots(self, request_id: str) -> bool:
+        return self.builder.needs_snapshots(request_id)
 
-    async def say(self, frames_to_send: Frames | list[str]) -> None:
+    def request_update(self, feed: Feed, followup: Followup | None) -> None:
+        self._pending_updates += 1
+        feed.request_update(self, followup)
+
+    async def send_frames(self, frames_to_send: Frames | list[str]) -> None:
         for count, frame in enumerate(frames_to_send, 1):
-            if not self._left:
+            if not self._disconnected:
                 await self.send(text_data=frame)
-            if count % FRAMES_PER_BREATH == 0:
+            if count % FRAMES_PER_YIELD == 0:
                 await asyncio.sleep(0)
 
     def _enqueue(self, item: Item, size: int) -> None:
@@ -114,12 +123,15 @@ class AgentConsumer(AsyncWebsocketConsumer):
         if self._inbox.qsize() >= MAX_BACKLOG or self._backlog_bytes > MAX_BACKLOG_BYTES:
             self._overflowed = True  # It will reconnect, and catch up from the database.
             self._task.cancel()
-            home.spawn(self.close(RECONNECT))
+            event_loop.spawn(self.close(RECONNECT))
             return
         self._backlog_bytes += size
         self._inbox.put_nowait((item, size))
 
     async def _live(self) -> None:
+        self.language = language_of(self.identity.request)
+        if self.language:
+            translation.activate(self.language)  # For this task alone, which has its own context.
         try:
             self.agent = agent_at(self.address)
             await self.authorize()
@@ -134,9 +146,8 @@ class AgentConsumer(AsyncWebsocketConsumer):
             return
         try:
             await self._serve()
-        except (
-            PermissionDenied
-        ) as error:  # It may come back with a fresh token, and is refused for good if not.
+        except PermissionDenied as error:
+            # The client may reconnect with a fresh token. Without one, it is then refused for good.
             await self._close_with(str(error), RECONNECT)
         except Exception as error:
             if not isinstance(error, TimeoutError | ConnectionError):
@@ -144,15 +155,20 @@ class AgentConsumer(AsyncWebsocketConsumer):
             await self.close(RECONNECT)
 
     async def _serve(self) -> None:
-        for_widget = "widget" in self.identity.request.GET
+        request = self.identity.request
+        for_widget = "widget" in request.GET
         self.wants_last = widget.PAGE + 1 if for_widget else None
-        self.narrator = Narrator(for_widget=for_widget)
+        self.builder = FrameBuilder(
+            for_widget=for_widget,
+            addressed=partial(addressed, request=request, path=request.path),
+            viewer=self._user,
+        )
         with hub.watching(self.address, self) as feed, Actions(self, feed) as actions:
-            self.ask(feed, None)
+            self.request_update(feed, None)
             deferred: deque[str | bytes | None] = deque()
             while True:
-                # No frame may overtake an earlier one whose answer awaits a reading.
-                if deferred and not self._unanswered:
+                # A frame is not handled until the updates that earlier frames requested have arrived.
+                if deferred and not self._pending_updates:
                     if (frame := deferred.popleft()) is None:
                         return
                     self._backlog_bytes -= len(frame)
@@ -161,7 +177,7 @@ class AgentConsumer(AsyncWebsocketConsumer):
                     self._backlog_bytes += len(item or "")
                     deferred.append(item)
                 else:
-                    await self._hear(item)
+                    await self._handle_event(item)
 
     async def _next(self) -> Item:
         while True:
@@ -176,38 +192,42 @@ class AgentConsumer(AsyncWebsocketConsumer):
         self._must_authorize = True
         self._inbox.put_nowait((_Wake(), 0))
 
-    async def _hear(self, news: News) -> None:
-        self._unanswered -= isinstance(news, Answer)
-        if isinstance(news, Grew):
-            await self.say(self.narrator.grew(news.chunks))
-        elif isinstance(news, bus.Said):
-            await self.say([news.text])
-        elif isinstance(news, Broken):
+    async def _handle_event(self, event: FeedEvent) -> None:
+        self._pending_updates -= isinstance(event, RequestedUpdate)
+        if isinstance(event, NewChunks):
+            await self.send_frames(self.builder.new_chunks(event.chunks))
+        elif isinstance(event, bus.Said):
+            await self.send_frames([event.text])
+        elif isinstance(event, FeedFailed):
             raise ConnectionError
-        elif isinstance(news, Update):
-            await self._check_conversation(news)
-            await self.say(self.narrator.update(news))
-        elif isinstance(news.question, Followup):
-            await self.say(news.question.frames(news.update))
+        elif isinstance(event, Update):
+            await self._check_conversation(event)
+            await self.send_frames(self.builder.update(event))
+        elif isinstance(event.followup, Followup):
+            await self.send_frames(event.followup.frames(event.update))
         else:
-            await self._check_conversation(news.update)
-            await self.say(self.narrator.welcome(self.address, news.update, self.agent.initial_state))
+            await self._check_conversation(event.update)
+            await self.send_frames(
+                self.builder.initial_frames(self.address, event.update, self.agent.initial_state)
+            )
 
     async def _check_conversation(self, update: Update) -> None:
-        """The right to watch a free name says nothing of the conversation that is then made under it."""
+        """Authorize again when the conversation is created: it may have another owner."""
         if update.conversation != self._conversation:
             if self._conversation is not None:
                 raise ConnectionError  # It was deleted.
             await self.authorize()
             self._conversation = update.conversation
+        elif update.has_owner and isinstance(self._user, Visitor):
+            await self.authorize()  # They have signed in, and this socket has the cookie from before.
 
     async def authorize(self) -> None:
-        def check() -> int | None:
+        def check() -> tuple[int | None, Any]:
             pk = Conversation.objects.pk_at(self.address)
-            access.require(self.agent, self.identity.user(), "read")
-            return pk
+            access.require(self.agent, user := self.identity.user(), "read")
+            return pk, user
 
-        pk = await db.vet(check)
+        pk, self._user = await db.run_auth(check)
         if self._expiry:
             self._expiry.cancel()
         else:
@@ -217,13 +237,15 @@ class AgentConsumer(AsyncWebsocketConsumer):
         self._expiry = loop.call_later(conf().REAUTHORIZE_SECONDS, self._expire_authorization)
 
     async def _close_with(self, reason: str, code: int) -> None:
-        await self.say([frames.frame("error", error=reason)])
+        await self.send_frames([frames.frame("error", error=reason)])
         await self.close(code)
 
 
-def _size(news: News) -> int:
-    if isinstance(news, Answer):
-        news = news.update
-    if isinstance(news, Update):
-        return sum(len(entry.json) for entry in news.transcript.stored)
-    return news.size if isinstance(news, Grew) else len(news.text) if isinstance(news, bus.Said) else 0
+def _size(event: FeedEvent) -> int:
+    if isinstance(event, RequestedUpdate):
+        event = event.update
+    if isinstance(event, Update):
+        return sum(len(entry.json) for entry in event.transcript.stored)
+    return (
+        event.size if isinstance(event, NewChunks) else len(event.text) if isinstance(event, bus.Said) else 0
+    )

@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 
 from agents_app.live import hub
-from agents_app.live.feed import Broken, Feed, Grew, News
+from agents_app.live.feed import Feed, FeedEvent, FeedFailed, NewChunks
 from agents_app.models import Submission
 from agents_app.models.conversation import Address
-from agents_app.runtime import db
+from agents_app.runtime.process import db
 
 
 class Follower:
@@ -18,26 +18,30 @@ class Follower:
         self.submission = submission
         """Its final row, once the chunks have run out."""
         self._address = address
-        self._news = asyncio.Event()
-        self._broken = False
+        self._changed = asyncio.Event()
+        self._failed = False
         self._is_streaming = False
 
-    def tell(self, news: News) -> None:
-        self._broken |= isinstance(news, Broken)
-        if self._is_streaming or not isinstance(news, Grew):  # An earlier turn's chunks are worth no query.
-            self._news.set()
+    def receive_event(self, event: FeedEvent) -> None:
+        self._failed |= isinstance(event, FeedFailed)
+        # An earlier turn's chunks are not worth a query.
+        if self._is_streaming or not isinstance(event, NewChunks):
+            self._changed.set()
+
+    def needs_snapshots(self, request_id: str) -> bool:
+        return False
 
     async def batches(self, *, at_least_every: float) -> AsyncGenerator[list[str], None]:
-        """Chunks as they come. After a silence, an empty batch."""
+        """Yields chunks as they arrive, and an empty batch if none has come for `at_least_every` seconds."""
         sent = 0
         with hub.watching(self._address, self) as feed:
-            feed.ask(self, None)
+            feed.request_update(self, None)
             while True:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(at_least_every):
-                        await self._news.wait()
-                self._news.clear()
-                if self._broken:
+                        await self._changed.wait()
+                self._changed.clear()
+                if self._failed:
                     raise ConnectionError("The database cannot be reached.")
                 bodies = await self._since(feed, sent)
                 sent += len(bodies)

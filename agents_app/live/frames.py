@@ -1,14 +1,28 @@
 """The frames that the server sends, in the protocol of Cloudflare's Agents client."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
+
+from django.utils.translation import gettext
 
 from agents_app.live.reading import Stream
 from agents_app.models import Status
 from agents_app.models.submission import SAFE_ERROR
+from agents_app.runtime.conversations.client_history import Entry
+from agents_app.wire import addresses
 from agents_app.wire.text import dumps
 
 PREFIX = "cf_agent_"
+
+# Without it, regenerating the first reply that a client has would ask for the first of the whole history.
+_OLDER = dumps(
+    {
+        "id": "earlier-messages-not-shown",
+        "role": "system",
+        "parts": [{"type": "text", "text": "Earlier messages are not shown."}],
+    }
+)
 
 
 def frame(kind: str, **fields: Any) -> str:
@@ -30,13 +44,20 @@ def snapshot(messages: list[str], **flags: Any) -> str:
     return f'{frame("chat_messages", **flags)[:-1]},"messages":[{",".join(messages)}]}}'
 
 
+def transcript(entries: list[Entry], older: bool) -> list[str]:
+    """For a client that takes what it gets for the whole history."""
+    return [*([_OLDER] if older else []), *(entry.json for entry in entries)]
+
+
 def updated(message: str) -> str:
     return f'{{"type":"{PREFIX}message_updated","message":{message}}}'
 
 
-def chunk(stream: Stream, seq: int, *, replay: bool = False) -> str:
+def chunk(stream: Stream, seq: int, addressed: Callable[[str], str], *, replay: bool = False) -> str:
+    if addresses.needs_addresses(body := stream.bodies[seq]):
+        body = addressed(addresses.in_chunk(body, stream.reply_id))
     head = _chunk_head(stream.request_id, stream.continuation, replay)
-    return f'{head},"body":{dumps(stream.bodies[seq])},"seq":{seq},"done":false}}'
+    return f'{head},"body":{dumps(body)},"seq":{seq},"done":false}}'
 
 
 @lru_cache(1024)
@@ -53,7 +74,9 @@ def replay_complete(stream: Stream) -> str:
 def done(request_id: str, status: str, *, error: str = SAFE_ERROR, **fields: Any) -> str:
     failed = status == Status.ERROR
     outcome = None if status == Status.COMPLETED else str(status)
-    return _response(request_id, error if failed else "", True, error=failed, outcome=outcome, **fields)
+    return _response(
+        request_id, gettext(error) if failed else "", True, error=failed, outcome=outcome, **fields
+    )
 
 
 def rpc(call_id: str, **fields: Any) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from channels.layers import BaseChannelLayer
+from django.db import Error
 from django.db.models import Max, OuterRef, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
@@ -16,7 +17,8 @@ from agents_app.live.feed import Feed, Stale, Watcher
 from agents_app.models import Broadcast, ChunkBatch, Conversation, Submission, prepared
 from agents_app.models.conversation import Address
 from agents_app.models.message import BATCH
-from agents_app.runtime import bus, db, home
+from agents_app.runtime.execution import bus
+from agents_app.runtime.process import db, event_loop
 from agents_app.wire.text import Json
 
 logger = logging.getLogger(__name__)
@@ -47,9 +49,9 @@ class _Hub:
     def open(self, address: Address) -> Feed:
         if address not in self._feeds:
             feed = Feed(address)
-            self._feeds[address] = (feed, home.spawn(self._run(feed)))
+            self._feeds[address] = (feed, event_loop.spawn(self._run(feed)))
         if self._poller is None or self._poller.done():
-            self._poller = home.spawn(self._poll_while_watched())
+            self._poller = event_loop.spawn(self._poll_while_watched())
         return self._feeds[address][0]
 
     def close(self, feed: Feed) -> None:
@@ -60,20 +62,21 @@ class _Hub:
             if layer := bus.shared_layer():
                 await self._groups.join(layer, feed.address)
             elif self._last_broadcast is None:
-                with suppress(*db.UNAVAILABLE):  # The feed must run, if only to tell its watchers so.
+                with suppress(Error):  # The feed must run, if only to tell its watchers so.
                     await self._fetch_broadcasts()
             await feed.run()
 
     async def _poll_while_watched(self) -> None:
         while self._feeds:
             layer = bus.shared_layer()
-            # With a layer the poll is a safety net. Without, it is how other processes are heard.
+            # With a channel layer the poll is a fallback. Without one, it is how other processes' changes
+            # arrive.
             await asyncio.sleep(conf().POLL_SECONDS * (2 if layer else 0.5))
             if not (self._feeds or layer):
                 break  # A command that has stopped watching may be exiting.
             try:
                 await self._find_stale_feeds()
-                await (self._groups.keep_to(layer, self._feeds) if layer else self._fetch_broadcasts())
+                await (self._groups.sync(layer, self._feeds) if layer else self._fetch_broadcasts())
             except Exception:
                 logger.exception("A poll for changes failed.")
         self._last_broadcast = None
@@ -85,7 +88,7 @@ class _Hub:
             streams = [feed.stream.pk for feed in batch if feed.stream]
             versions, lengths = await db.read(_positions, [feed.address.name for feed in batch], streams)
             for feed, cursor in before.items():
-                if cursor is None or feed.cursor != cursor:  # It is being kept up to date.
+                if cursor is None or feed.cursor is not cursor:  # It is being kept up to date.
                     continue
                 moved = versions.get(feed.address, (None, 0)) != (cursor.conversation, cursor.version)
                 if moved or (feed.stream and lengths.get(feed.stream.pk, 0) > cursor.chunks):
@@ -101,7 +104,7 @@ class _Hub:
 
 
 class _Groups:
-    """The process's one channel, and the groups that it is in. A failure is put right at the next poll."""
+    """This process's channel, and the groups that it has joined. A failure is repaired at the next poll."""
 
     def __init__(self) -> None:
         self._channel: str | None = None
@@ -110,23 +113,23 @@ class _Groups:
         self._lock = asyncio.Lock()
 
     async def join(self, layer: BaseChannelLayer, address: Address) -> bool:
-        return await _briefly(self._join(layer, address))
+        return await _with_timeout(self._join(layer, address))
 
-    async def keep_to(self, layer: BaseChannelLayer, wanted: dict[Address, Any]) -> None:
+    async def sync(self, layer: BaseChannelLayer, wanted: dict[Address, Any]) -> None:
         if self._receiver and self._receiver.done():
             self._channel, self._receiver, self._joined = None, None, set()
         for address in wanted.keys() - self._joined:
             if not await self.join(layer, address):
                 return
         for address in self._joined - wanted.keys():
-            if not await _briefly(self._leave(layer, address, wanted)):
+            if not await _with_timeout(self._leave(layer, address, wanted)):
                 return
 
     async def _join(self, layer: BaseChannelLayer, address: Address) -> None:
         async with self._lock:
             if self._channel is None:
                 self._channel = await layer.new_channel()
-                self._receiver = home.spawn(_receive(layer, self._channel))
+                self._receiver = event_loop.spawn(_receive(layer, self._channel))
             await layer.group_add(bus.group_name(address), self._channel)
             self._joined.add(address)
 
@@ -142,7 +145,7 @@ async def _receive(layer: BaseChannelLayer, channel: str) -> None:
         bus.receive(await layer.receive(channel))
 
 
-async def _briefly(call: Awaitable[None]) -> bool:
+async def _with_timeout(call: Awaitable[None]) -> bool:
     try:
         async with asyncio.timeout(bus.LAYER_TIMEOUT / 2):
             await call
@@ -152,9 +155,9 @@ async def _briefly(call: Awaitable[None]) -> bool:
     return True
 
 
-def _positions(names: list[str], streams: list[int]) -> tuple[dict[Address, tuple[int, int]], dict[int, int]]:
-    versions = {Address(agent, name): (pk, version) for agent, name, pk, version in _versions(names)}
-    return versions, dict(_lengths(streams))
+def _positions(names: list[str], streams: list[int]) -> tuple[dict[Any, tuple[int, int]], dict[int, int]]:
+    """Each conversation's pk and version, by its address, and each stream's length."""
+    return {row[:2]: row[2:] for row in _versions(names)}, dict(_lengths(streams))
 
 
 @prepared.select

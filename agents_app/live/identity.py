@@ -1,4 +1,4 @@
-"""Who is on the other end of a socket or a stream. Asked anew each time, so that a logout counts at once."""
+"""Identifies the user of a socket or a stream. Nothing is cached, so a logout takes effect at once."""
 
 from copy import copy
 from importlib import import_module
@@ -16,8 +16,9 @@ from django.middleware.csrf import CsrfViewMiddleware
 from django.utils.http import is_same_domain
 
 from agents_app import access
-from agents_app.inbound.guard import token_of
+from agents_app.inbound.credentials import token_of, user_of_token
 from agents_app.models.conversation import Address
+from agents_app.runtime.definitions.agents import class_for
 
 
 class _SessionCopy(dict[str, Any]):
@@ -41,14 +42,18 @@ class Identity:
         return cls(ASGIRequest({**scope, "method": "GET", "scheme": scheme}, BytesIO()), address)
 
     def user(self, *, known: Any = None) -> Any:
-        """`known` is whom the site's middleware found. Without a token or a session, that stands."""
+        """`known` is the user that the site's middleware found.
+
+        It is used if there is no token or session.
+        """
         if self._token:
-            return access.user_of_token(self._address, self._token)
+            return user_of_token(self.request, self._address, self._token)
         if not (key := self.request.COOKIES.get(settings.SESSION_COOKIE_NAME)):
             return known or AnonymousUser()
         request: Any = copy(self.request)
         request.session = _SessionCopy(import_module(settings.SESSION_ENGINE).SessionStore(key).items())
-        return auth.get_user(request)
+        request.user = auth.get_user(request)
+        return access.user_of_session(class_for(self._address.agent), request)
 
     def may_be_forged(self) -> bool:
         """Whether another site's page could have opened this socket with the visitor's cookies."""

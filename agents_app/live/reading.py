@@ -1,26 +1,27 @@
 """Reads what has happened to a conversation since a watcher last looked, as of one instant."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from django.db.models import QuerySet, TextField
-from django.db.models.functions import Cast
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.functions import Cast, Left
+from django.utils import timezone
 
+from agents_app.live.call_details import with_details
 from agents_app.models import Conversation, Message, Status, Submission, prepared
 from agents_app.models.conversation import Address
 from agents_app.models.message import MessageQuerySet
 from agents_app.models.submission import SubmissionQuerySet, public_error
-from agents_app.runtime import db
+from agents_app.runtime.conversations import client_history
+from agents_app.runtime.conversations.client_history import Entry
+from agents_app.runtime.process import db
 from agents_app.wire.messages import is_internal
 from agents_app.wire.text import Json, dumps
 
-
-class Entry(NamedTuple):
-    """A message, still as the JSON that it is stored in: most are only passed on."""
-
-    message_id: str
-    json: str
-    typed: bool
+HEAD = 2**16
+"""Only this much of each message is read in bulk, so that few large ones are in memory at once."""
+MAX_ENDINGS = 100
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,14 @@ class Transcript:
 
     stored: list[Entry] = field(default_factory=list)
     waiting: list[Entry] = field(default_factory=list)
+    older: bool = False
+    """Whether there was no room for all that was read."""
+
+    def fitting(self, *reply: Entry, for_widget: bool = False) -> tuple[list[Entry], bool]:
+        """The entries that fit the size limit. A streaming reply goes before any waiting sends."""
+        stored = self.stored if for_widget else [entry for entry in self.stored if not entry.internal]
+        entries, older = client_history.fitting(reversed([*stored, *reply, *self.waiting]))
+        return entries, older or self.older
 
 
 @dataclass(kw_only=True)
@@ -39,9 +48,9 @@ class Stream:
     pk: int
     request_id: str
     reply_id: str
-    continuation: bool
-    interrupted_at: int | None
-    bodies: list[str]
+    continuation: bool = False
+    interrupted_at: int | None = None
+    bodies: list[str] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -51,6 +60,17 @@ class Ending:
     error: str
     message_ids: list[str]
     stream: Stream | None
+    version: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenTurn:
+    """The turn that is running, or else the next one."""
+
+    request_id: str
+    typed: bool
+    has_begun: bool
+    model_retry_in: float
 
 
 @dataclass(frozen=True)
@@ -65,13 +85,18 @@ class Cursor:
 class Update:
     conversation: int | None = None
     version: int = 0
+    has_owner: bool = False
+    """Only known if the conversation was read."""
     endings: list[Ending] = field(default_factory=list)
     stream: Stream | None = None
     chunks: int = 0
     """How many chunks the stream had at this instant."""
     queued: str | None = None
+    turn: OpenTurn | None = None
     failed: str | None = None
     """The request id of the last turn, if it failed and nothing has followed."""
+    handed_over: bool | None = None
+    """None if it was not read, and so has not changed."""
     cleared: int = 0
     history_changed: bool = False
     transcript: Transcript = field(default_factory=Transcript)
@@ -83,7 +108,9 @@ class Update:
         return self.state["value"] if self.state else initial
 
 
-def read_update(address: Address, since: Cursor | None, *, last: int | None, in_full: bool) -> Update:
+def read_update(
+    address: Address, since: Cursor | None, *, last: int | None, in_full: bool, for_widget: bool = False
+) -> Update:
     """Of the stream that `since` is in, only the new chunks are read. `last` limits the transcript."""
     with db.snapshot():
         conversation = next(iter(_conversation_at(*address)), None)
@@ -92,6 +119,8 @@ def read_update(address: Address, since: Cursor | None, *, last: int | None, in_
         if since is None or since.conversation not in (None, conversation.pk):
             since = Cursor(conversation.pk, conversation.version)
         update = Update(conversation=conversation.pk, version=conversation.version)
+        update.has_owner = conversation.owner_id is not None
+        update.handed_over = conversation.is_handed_over
         _read_turns(conversation, since, update)
         if conversation.cleared_version > since.version:
             update.cleared = conversation.cleared_version
@@ -100,10 +129,11 @@ def read_update(address: Address, since: Cursor | None, *, last: int | None, in_
         update.history_changed = conversation.history_version > since.version or cut_short
         if in_full or update.history_changed:
             update.transcript = read_transcript(
-                conversation, last=last, idle=not (update.stream or update.queued)
+                conversation, last=last, idle=not (update.stream or update.queued), for_widget=for_widget
             )
         if not update.history_changed and conversation.version > since.version:
-            update.answered = _entries(_answered(conversation.pk, since.version))
+            answered = list(_entries(_answered(conversation.pk, since.version)))[::-1]
+            update.answered = with_details(conversation.pk, answered) if for_widget else answered
         if in_full or conversation.state_version > since.version:
             update.state_version, update.state = conversation.state_version, conversation.state
         if in_full and not (update.stream or update.queued):
@@ -112,41 +142,69 @@ def read_update(address: Address, since: Cursor | None, *, last: int | None, in_
 
 
 def read_transcript(
-    conversation: Conversation, *, last: int | None = None, before: str | None = None, idle: bool = False
+    conversation: Conversation,
+    *,
+    last: int | None = None,
+    before: str | None = None,
+    idle: bool = False,
+    for_widget: bool = False,
 ) -> Transcript:
     if last == 0:
         return Transcript()
     if before is not None:
         messages = conversation.messages.all()
         earlier = messages.filter(pk__lt=messages.filter(message_id=before).values("pk"))
-        return Transcript(_entries(list(_newest_first(earlier)[:last])))
-    stored = _entries(_latest(conversation.pk, count=last))
-    if idle or not (sends := _waiting_sends(conversation.pk)):
-        return Transcript(stored)
+        rows = list(_newest_first(earlier, for_widget=for_widget)[:last])
+    else:
+        rows = _latest(conversation.pk, count=last, for_widget=for_widget)
+    stored, older = client_history.fitting(_entries(rows))
+    if for_widget:
+        stored = with_details(conversation.pk, stored)
+    if idle or before is not None or not (sends := _waiting_sends(conversation.pk)):
+        return Transcript(stored, older=older)
     known = {entry.message_id for entry in stored}
     waiting = [m for messages in sends for m in messages if m["id"] not in known and not is_internal(m)]
-    return Transcript(stored, [Entry(message["id"], dumps(message), True) for message in waiting])
+    return Transcript(stored, [client_history.entry(m["id"], dumps(m), True) for m in waiting], older)
 
 
-def _entries(newest_first: list[Any]) -> list[Entry]:
-    return list(map(Entry._make, reversed(newest_first)))
+def _entries(rows: list[Any]) -> Iterator[Entry]:
+    for pk, message_id, head, typed, internal, outcome in rows:
+        if internal:
+            text = dumps({"id": message_id, "role": "system", "parts": []})
+        else:
+            text = head if len(head) < HEAD else _whole(pk)[0]
+        entry = client_history.entry(message_id, text, typed)
+        yield entry._replace(outcome=outcome, internal=internal) if outcome else entry
+
+
+def ended_between(address: Address, since: int, until: int) -> list[tuple[str, str]]:
+    """The request id and status of the turns that ended between two versions, oldest first."""
+    turns = Submission.objects.filter(**address.filter, ended_version__gt=since, ended_version__lte=until)
+    return list(turns.order_by("-ended_version").values_list("request_id", "status")[:MAX_ENDINGS])[::-1]
 
 
 def _read_turns(conversation: Conversation, since: Cursor, update: Update) -> None:
     if conversation.version > since.version:
         for turn in _ended(conversation.pk, since.version):
-            ids = [message["id"] for message in turn.messages] if turn.typed else []
             ending = Ending(
                 request_id=turn.request_id,
                 status=turn.status,
                 error=public_error(turn.error),
-                message_ids=ids,
+                message_ids=turn.typed_message_ids,
                 stream=_stream(turn, since),
+                version=turn.ended_version,
             )
             update.endings.append(ending)
     for turn in _next_up(conversation.pk):
         update.stream = _stream(turn, since)
         update.queued = None if update.stream else turn.request_id
+        wait = (turn.model_retry_at - timezone.now()).total_seconds() if turn.model_retry_at else 0
+        update.turn = OpenTurn(
+            request_id=turn.request_id,
+            typed=turn.typed,
+            has_begun=turn.has_begun,
+            model_retry_in=max(wait, 0),
+        )
 
 
 def _stream(turn: Submission, since: Cursor) -> Stream | None:
@@ -173,13 +231,22 @@ def _conversation_at(agent: str, name: str) -> QuerySet[Conversation]:
     return Conversation.objects.at(Address(agent, name))
 
 
-def _newest_first(messages: MessageQuerySet) -> QuerySet[Message, Any]:
-    return messages.visible().order_by("-pk").values_list("message_id", Cast("data", TextField()), "typed")
+def _newest_first(messages: MessageQuerySet, *, for_widget: bool = False) -> QuerySet[Message, Any]:
+    head = Left(Cast("data", TextField()), HEAD)
+    shown = (
+        messages.filter(Q(internal=False) | Q(outcome__isnull=False)) if for_widget else messages.visible()
+    )
+    return shown.order_by("-pk").values_list("pk", "message_id", head, "typed", "internal", "outcome")
 
 
 @prepared.select
-def _latest(conversation: int, *, count: int | None) -> QuerySet[Message, Any]:
-    return _newest_first(Message.objects.filter(conversation=conversation))[:count]
+def _whole(pk: int) -> QuerySet[Message, str]:
+    return Message.objects.filter(pk=pk).values_list(Cast("data", TextField()), flat=True)
+
+
+@prepared.select
+def _latest(conversation: int, *, count: int | None, for_widget: bool) -> QuerySet[Message, Any]:
+    return _newest_first(Message.objects.filter(conversation=conversation), for_widget=for_widget)[:count]
 
 
 @prepared.select
@@ -196,13 +263,13 @@ _OF_A_STREAM = ("request_id", "reply_id", "continuation", "started_version", "in
 
 @prepared.select
 def _ended(conversation: int, version: int) -> SubmissionQuerySet:
-    ended = _turns(conversation).filter(ended_version__gt=version).order_by("ended_version")
-    return ended.only(*_OF_A_STREAM, "status", "error", "typed", "messages")
+    ended = _turns(conversation).filter(ended_version__gt=version).order_by("ended_version", "pk")
+    return ended.only(*_OF_A_STREAM, "status", "error", "typed", "messages", "ended_version")
 
 
 @prepared.select
 def _next_up(conversation: int) -> SubmissionQuerySet:
-    return _turns(conversation).only(*_OF_A_STREAM).next_up()
+    return _turns(conversation).next_up().only(*_OF_A_STREAM, "typed", "model_retry_at")
 
 
 @prepared.select

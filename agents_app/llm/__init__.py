@@ -1,1 +1,1 @@
-"""Speaks to models, through Pydantic AI's model layer. Importing its modules is slow, so it is put off."""
+"""Calls models through Pydantic AI's model layer. These modules are slow to import, so import them late."""

@@ -6,7 +6,8 @@ from email.message import EmailMessage
 
 from pydantic_ai.messages import BinaryContent
 
-from agents_app.wire.files import is_data_url, read_data_url
+from agents_app.wire import charsets
+from agents_app.wire.files import is_data_url, is_reference, read_data_url
 from agents_app.wire.text import Json, plain
 
 logger = logging.getLogger(__name__)
@@ -19,9 +20,14 @@ _SIGNATURES = {
     "image/webp": rb"RIFF....WEBP",
     "application/pdf": rb"%PDF-",
 }
+_TEXT_TYPES = ("application/json", "application/csv", "application/x-csv")
+_TEXT_ENDINGS = (".csv", ".json", ".log", ".md", ".tsv", ".txt")
+_WORKBOOKS = (b"\xd0\xcf\x11\xe0", b"PK\x03\x04")
 
 
 def content_of(part: Json) -> str | BinaryContent:
+    if is_reference(part["url"]):  # Its file is gone.
+        return mention(part)
     if not is_data_url(part["url"]):
         return f"{mention(part)} It is at {plain(part['url'])}"
     try:
@@ -40,9 +46,17 @@ def _read(part: Json) -> str | BinaryContent | None:
     header["Content-Type"] = part["mediaType"]
     declared, data = header.get_content_type(), read_data_url(part["url"])
     # A type that cannot be parsed, such as the empty one that browsers give, reads as text/plain.
-    if "/" in part["mediaType"] and (declared.startswith("text/") or declared == "application/json"):
-        text = data.decode(header.get_content_charset("utf-8-sig"), "replace")
+    if _is_text(declared if "/" in part["mediaType"] else "", str(part.get("filename")), data):
+        text = re.sub(r"\r\n?", "\n", charsets.decode(data, header.get_content_charset()))
         return plain(f"The attached file {part.get('filename') or declared} reads:\n\n{text}")
     found = (media_type for media_type, start in _SIGNATURES.items() if re.match(start, data, re.S))
     media_type = next(found, declared)
     return BinaryContent(data, media_type=media_type) if data and media_type in _SIGNATURES else None
+
+
+def _is_text(declared: str, filename: str, data: bytes) -> bool:
+    if declared.startswith("text/") or declared in _TEXT_TYPES:
+        return True
+    # Where Excel is installed, browsers give a CSV file its type. Elsewhere they may give none.
+    is_unknown = declared in ("", "application/octet-stream") and filename.lower().endswith(_TEXT_ENDINGS)
+    return (is_unknown or declared == "application/vnd.ms-excel") and not data.startswith(_WORKBOOKS)

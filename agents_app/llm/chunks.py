@@ -7,6 +7,8 @@ from pydantic_ai.messages import (
     INVALID_JSON_KEY,
     ModelResponse,
     ModelResponseStreamEvent,
+    NativeToolCallPart,
+    NativeToolReturnPart,
     PartDeltaEvent,
     PartEndEvent,
     PartStartEvent,
@@ -21,6 +23,7 @@ from pydantic_ai.ui.vercel_ai.response_types import BaseChunk
 from agents_app.exceptions import InvalidInput
 from agents_app.llm.prompt import scrubbed
 from agents_app.wire.messages import new_id
+from agents_app.wire.reply import UNFINISHED_CALL
 from agents_app.wire.text import MAX_ID_LENGTH, Json, as_json, dumps, json_copy, parse_object, plain
 
 
@@ -56,10 +59,10 @@ class Translator:
         """A `tool-input-available` chunk for each call that the model got to finish."""
         calls = []
         for call_id, part in zip(self._call_ids.values(), response.tool_calls, strict=True):
-            if response.finish_reason in ("length", "content_filter") and part is response.parts[-1]:
+            if response.finish_reason == "length" and part is response.parts[-1]:
                 break
             start = await self._start(part, call_id)
-            calls.append({**start, "type": "tool-input-available", "input": _arguments(part)})
+            calls.append({**start, "type": "tool-input-available", "input": arguments_of(part)})
         return calls
 
     async def _start(self, part: ToolCallPart, call_id: str) -> Json:
@@ -76,9 +79,10 @@ class Translator:
 
 
 def refusal_chunks(response: ModelResponse) -> list[Json]:
-    """A refusal comes apart from the text, and without it the user would be answered by silence."""
-    refusal = (response.provider_details or {}).get("refusal")
-    if not (refusal and isinstance(refusal, str)):
+    """A model's own refusal comes apart from its text. Anthropic's is from a filter, and is not for users."""
+    details = response.provider_details or {}
+    refusal = details.get("refusal")
+    if not (refusal and isinstance(refusal, str)) or details.get("finish_reason") == "refusal":
         return []
     part = {"id": new_id()}
     return [
@@ -88,7 +92,17 @@ def refusal_chunks(response: ModelResponse) -> list[Json]:
     ]
 
 
-def _arguments(part: ToolCallPart) -> object:
+def unanswered_native_calls(response: ModelResponse) -> list[Json]:
+    """The next prompt leaves out a call that the provider has not run yet, so it will never have a result."""
+    answered = {part.tool_call_id for part in response.parts if isinstance(part, NativeToolReturnPart)}
+    return [
+        {"type": "tool-output-error", "toolCallId": part.tool_call_id, "errorText": UNFINISHED_CALL}
+        for part in response.parts
+        if isinstance(part, NativeToolCallPart) and part.tool_call_id not in answered
+    ]
+
+
+def arguments_of(part: ToolCallPart) -> object:
     """What cannot be stored as an object, NaN for one, is kept as text under a key that no tool takes."""
     given = part.args or {}
     try:
@@ -103,6 +117,6 @@ def _as_json(chunk: BaseChunk) -> Json:
     fields = chunk.model_dump(by_alias=True, exclude_none=True)
     if "delta" not in fields:
         return dict(as_json(fields))
-    # A delta's scrap of metadata would replace the part's, and leave a stopped reply without its item id.
+    # A delta's partial metadata would replace the part's, and leave a stopped reply without its item id.
     fields.pop("providerMetadata", None)
     return fields

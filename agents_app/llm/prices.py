@@ -7,9 +7,9 @@ from decimal import Decimal
 from functools import lru_cache
 
 import genai_prices
-from pydantic_ai.messages import ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse
 
-from agents_app.wire.text import Json, dumps
+from agents_app.wire.text import MAX_ID_LENGTH, Json, dumps
 
 CHARACTERS_PER_TOKEN = 4
 CHARACTERS_PER_FILE = 4000  # Providers count a file by its pixels or pages, not by its bytes.
@@ -17,13 +17,17 @@ CHARACTERS_PER_FILE = 4000  # Providers count a file by its pixels or pages, not
 
 @dataclass(frozen=True, kw_only=True)
 class Used:
+    provider: str
+    model: str
     input_tokens: int
     output_tokens: int
     cost: Decimal | None
     estimated: bool
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
 
 
-def reported(response: ModelResponse) -> Used | None:
+def reported(provider: str, model: str, response: ModelResponse) -> Used | None:
     usage = response.usage
     if usage.unmeasured_requests or not usage.total_tokens:
         return None
@@ -31,7 +35,14 @@ def reported(response: ModelResponse) -> Used | None:
     with suppress(LookupError, ValueError):
         cost = response.cost().total_price if cost is None else cost
     return Used(
-        input_tokens=usage.input_tokens, output_tokens=usage.output_tokens, cost=cost, estimated=False
+        provider=provider[:MAX_ID_LENGTH],
+        model=model[:MAX_ID_LENGTH],
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        cost=cost,
+        estimated=False,
     )
 
 
@@ -41,7 +52,14 @@ def estimate(provider: str, model: str, input_tokens: int, output_tokens: int = 
         with suppress(ValueError):
             price = genai_prices.calc_price(genai_prices.Usage(**tokens), model, provider_id=provider)
             cost = price.total_price
-    return Used(**tokens, cost=cost, estimated=True)
+    return Used(
+        provider=provider[:MAX_ID_LENGTH],
+        model=model[:MAX_ID_LENGTH],
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+        cost=cost,
+        estimated=True,
+    )
 
 
 @lru_cache
@@ -57,9 +75,20 @@ def tokens_in(characters: int) -> int:
     return -(-characters // CHARACTERS_PER_TOKEN)
 
 
-def prompt_length(instructions: str, tools: Sequence[Json], history: Iterable[Json]) -> int:
-    parts = (part for message in history for part in message["parts"])
-    return len(instructions) + sum(len(dumps(tool)) for tool in tools) + sum(map(_part_length, parts))
+def preamble_length(instructions: str, tools: Sequence[Json]) -> int:
+    return len(instructions) + sum(len(dumps(tool)) for tool in tools)
+
+
+def history_length(history: Iterable[Json]) -> int:
+    return sum(_part_length(part) for message in history for part in message["parts"])
+
+
+def prompt_length(messages: Iterable[ModelMessage]) -> int:
+    """As `history_length`, for Pydantic AI's messages."""
+    parts = (part for message in messages for part in message.parts)
+    contents = (getattr(part, "content", None) or getattr(part, "args", None) or "" for part in parts)
+    items = (item for content in contents for item in (content if isinstance(content, list) else [content]))
+    return sum(CHARACTERS_PER_FILE if hasattr(item, "media_type") else len(str(item)) for item in items)
 
 
 def output_length(chunk: Json) -> int:

@@ -3,7 +3,8 @@
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from hashlib import sha256
 from itertools import groupby
 from typing import Any
@@ -15,14 +16,15 @@ from pydantic_ai.messages import (
     SystemPromptPart,
     TextPart,
     ThinkingPart,
+    ToolReturnPart,
     UserContent,
     UserPromptPart,
 )
 from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 from pydantic_ai.ui.vercel_ai.request_types import UIMessage
 
-from agents_app.llm import attachments
-from agents_app.wire.messages import is_tool, text_of, tool_name
+from agents_app.llm import attachments, staff
+from agents_app.wire.messages import call_that_gave, is_tool, text_of, tool_name
 from agents_app.wire.reply import UNFINISHED_CALL
 from agents_app.wire.text import Json, dumps, plain
 
@@ -31,26 +33,50 @@ logger = logging.getLogger(__name__)
 GO_ON = "Continue your last reply from exactly where it stopped. Do not repeat any of it."
 NOTHING_SAID = "[The user has not written anything here.]"
 STILL_WAITING = "This call is still waiting for an answer, and has no result yet."
+ANSWER_NOW = "[You have not answered yet. Write your reply now.]"
+LEFT_OUT = "[A message is left out here, because the provider refused it.]"
+
+FLAG: Json = {"type": "data-agents-flagged", "data": {}}
+"""The last part of a reply that was filtered or refused. Sent again, the exchange would be refused again."""
 
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-def to_prompt(history: Sequence[Json]) -> list[ModelMessage]:
-    prompt: list[ModelMessage] = []
-    call_ids: set[str] = set()
-    for message in history:
-        if message["role"] == "assistant":
-            if (replies := _assistant(message, call_ids)) and _last_speaker(prompt) is None:
-                _add(prompt, _user(NOTHING_SAID))  # A greeting, say. Some providers want a user first.
-            _add(prompt, *replies)
+def convert(history: Iterable[Json], call_ids: set[str]) -> list[ModelMessage]:
+    """`call_ids` has those of the earlier messages, and gains those of these."""
+    messages: list[ModelMessage] = []
+    for message in map(staff.attributed, history):
+        if is_flagged(message):
+            _leave_out(messages, message)
+        elif message["role"] == "assistant":
+            messages += _assistant(message, call_ids)
         elif message["role"] == "system":
             if text := plain(text_of(message)).strip():
-                _add(prompt, ModelRequest([SystemPromptPart(text)]))
+                _add(messages, ModelRequest([SystemPromptPart(text)]))
         elif content := list(_user_content(message)):
             only_text = content[0] if len(content) == 1 and isinstance(content[0], str) else None
-            _add(prompt, _user(only_text or content))
-    if not isinstance(last := _last_speaker(prompt), ModelRequest):
-        _add(prompt, _user(GO_ON if last and history[-1]["role"] == "assistant" else NOTHING_SAID))
+            _add(messages, _user(only_text or content))
+    return messages
+
+
+def is_flagged(message: Json) -> bool:
+    return bool(message["role"] == "assistant" and message["parts"][-1:] == [FLAG])
+
+
+def to_prompt(messages: Iterable[ModelMessage], *, ends_on_reply: bool, insist: bool) -> list[ModelMessage]:
+    """The converted messages, which it leaves as they are, with a user's at the start and at the end."""
+    prompt: list[ModelMessage] = []
+    opened = False
+    for message in messages:
+        if not opened and isinstance(message, ModelResponse):
+            if _last_speaker(prompt) is None:
+                _add(prompt, _user(NOTHING_SAID))  # A greeting, say. Some providers want a user first.
+            opened = True
+        _add(prompt, message)
+    if insist:
+        _add(prompt, _user(ANSWER_NOW))
+    elif not isinstance(last := _last_speaker(prompt), ModelRequest):
+        _add(prompt, _user(GO_ON if last and ends_on_reply else NOTHING_SAID))
     return prompt
 
 
@@ -59,13 +85,22 @@ def scrubbed(value: object) -> Any:
     return json.loads(plain(json.dumps(value, ensure_ascii=False)))
 
 
-def _add(prompt: list[ModelMessage], *messages: ModelMessage) -> None:
-    """Neighbouring requests become one: only the first request's system messages count as standing ones."""
-    for message in messages:
-        if prompt and isinstance(prompt[-1], ModelRequest) and isinstance(message, ModelRequest):
-            prompt[-1].parts = [*prompt[-1].parts, *message.parts]
-        else:
-            prompt.append(message)
+def _add(prompt: list[ModelMessage], message: ModelMessage) -> None:
+    """Merge adjacent requests: only the first request's system messages count as the system prompt."""
+    if prompt and isinstance(prompt[-1], ModelRequest) and isinstance(message, ModelRequest):
+        prompt[-1] = replace(prompt[-1], parts=[*prompt[-1].parts, *message.parts])
+    else:
+        prompt.append(message)
+
+
+def _leave_out(messages: list[ModelMessage], reply: Json) -> None:
+    """Replace a refused exchange with notes. They name the tools that ran, so that none is called again."""
+    if messages and isinstance(asked := messages[-1], ModelRequest):
+        messages[-1] = replace(asked, parts=[p for p in asked.parts if not isinstance(p, UserPromptPart)])
+    _add(messages, _user(LEFT_OUT))
+    ran = [tool_name(p) for p in reply["parts"] if is_tool(p) and p["state"] == "output-available"]
+    note = f"[No answer was given. These tools ran: {', '.join(ran)}]" if ran else "[No answer was given.]"
+    messages.append(ModelResponse([TextPart(plain(note))]))
 
 
 def _last_speaker(prompt: list[ModelMessage]) -> ModelMessage | None:
@@ -83,7 +118,8 @@ def _user_content(message: Json) -> Iterator[UserContent]:
         if part["type"] == "text" and part["text"].strip():
             yield plain(part["text"])
         elif part["type"] == "file":
-            yield attachments.content_of(part)
+            content = attachments.content_of(part)
+            yield staff.without_tags(content) if isinstance(content, str) else content
 
 
 def _assistant(message: Json, call_ids: set[str]) -> list[ModelMessage]:
@@ -92,11 +128,23 @@ def _assistant(message: Json, call_ids: set[str]) -> list[ModelMessage]:
         return [ModelResponse([TextPart(parts[1]["text"])])]  # Most are, and the adapter is slow.
     try:
         ui_message = UIMessage.model_validate(scrubbed({"id": "", "role": "assistant", "parts": parts}))
-        return _signed(VercelAIAdapter.load_messages([ui_message]))
+        return _with_tool_files(_signed(VercelAIAdapter.load_messages([ui_message])), message)
     except ValueError:
         logger.warning("Message %r is not in the AI SDK's shape, so the model gets its text.", message["id"])
         text = plain(text_of(message))
         return [ModelResponse([TextPart(text)])] if text.strip() else []
+
+
+def _with_tool_files(messages: list[ModelMessage], reply: Json) -> list[ModelMessage]:
+    """Adds each file that a tool returned to its result. Pydantic AI puts it where the provider takes it."""
+    files: dict[str, list[UserContent]] = {}
+    for part in reply["parts"]:
+        if part["type"] == "file" and (call_id := call_that_gave(part)):
+            files.setdefault(call_id, []).append(attachments.content_of(part))
+    for result in (part for message in messages for part in message.parts):
+        if isinstance(result, ToolReturnPart) and result.tool_call_id in files:
+            result.content = [result.content, *files[result.tool_call_id]]
+    return messages
 
 
 def _signed(messages: list[ModelMessage]) -> list[ModelMessage]:
@@ -153,7 +201,7 @@ def _outcome(part: Json) -> Json | None:
     if state == "output-available":
         # As text, or the adapter would take a result that looks like a file's address for one to fetch.
         text = plain(output) if isinstance(output, str) and output.strip() else dumps(output)
-        return {"state": state, "output": text}
+        return {"state": state, "output": staff.without_tags(text)}
     if state == "output-error":
         return {"state": state, "errorText": plain(str(part.get("errorText") or "")).strip() or "It failed."}
     if state == "input-streaming":

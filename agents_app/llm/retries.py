@@ -1,80 +1,38 @@
-"""What to do about a provider's error that came before any output."""
+"""How long to wait after a provider's error that came before any output."""
 
 import random
-from collections.abc import Sequence
+import re
 
-from pydantic_ai import exceptions as errors
-
-from agents_app.llm.attachments import mention
-from agents_app.wire.text import Json
+from agents_app.llm.failures import causes, is_rate_limit, is_transient
 
 LONGEST_PAUSE = 600
+SHORTEST_SHARED_PAUSE = 1
 
-_PASSING = (
-    errors.ModelConnectionError,
-    errors.ModelEmptyResponseError,
-    errors.ModelRateLimitError,
-    errors.ModelServerError,
-    errors.ModelUnavailableError,
-)
-# Some providers report these with the status of a passing error, or of a refused prompt.
-_NEEDS_A_PERSON = (errors.ModelAuthenticationError, errors.ModelNotFoundError, errors.ModelQuotaExceededError)
+# An error inside a stream has no headers. OpenAI says "try again in 1m30s", Azure "retry after 26 seconds",
+# and Gemini "retry in 26.5s".
+_ASKED = re.compile(r"(?:try again in|retry (?:after|in)) ((?:\d+(?:\.\d+)? ?(?:milli|ms|h|m|s))+)", re.I)
+_AMOUNT = re.compile(r"([\d.]+) ?(milli|ms|h|m|s)")
+_SECONDS = {"milli": 0.001, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def pause_before_retry(error: Exception, attempt: int) -> float | None:
     """Seconds to wait after this failed attempt, or None if waiting would not help."""
-    if not isinstance(error, errors.ModelAPIError) or isinstance(error, _NEEDS_A_PERSON):
+    if not (asked := [_asked_for(cause) for cause in causes(error) if is_transient(cause)]):
         return None
-    if not (isinstance(error, _PASSING) or _status(error) in (408, 429) or _status(error) >= 500):
-        return None
-    pause: float = max(error.retry_after or 0, min(2 ** (attempt - 1), 30) * random.uniform(0.5, 1))
+    pause: float = max(min(asked), min(2 ** min(attempt - 1, 5), 30) * random.uniform(0.5, 1))
     return pause if pause <= LONGEST_PAUSE else None
 
 
-def lighter_history(error: Exception, history: Sequence[Json]) -> list[Json] | None:
-    """Less of the past, if the past may be what was refused. One bad message must not end a conversation."""
-    users = [i for i, message in enumerate(history) if message["role"] == "user"]
-    if isinstance(error, errors.ModelContextWindowExceededError) or _status(error) == 413:
-        if len(users) < 2:
-            return None
-        middle = users[len(users) // 2]
-        return [message for i, message in enumerate(history) if i >= middle or message["role"] == "system"]
-    if not _is_refusal(error):
+def pause_for_everyone(error: Exception) -> float | None:
+    """Seconds for which the limit that refused a request is paused. None for any other error."""
+    if not is_rate_limit(error) or (asked := _asked_for(error)) > LONGEST_PAUSE:
         return None
-    # What costs least to lose goes first. The newest files stay: without them the reply would be a guess.
-    past = users[-1] if users else 0
-    for lighten, end in [(_without_reasoning, past), (_without_files, past), (_without_reasoning, None)]:
-        lighter = list(history)
-        lighter[:end] = map(lighten, history[:end])
-        if lighter != list(history):
-            return lighter
-    return None
+    return max(asked, SHORTEST_SHARED_PAUSE)
 
 
-def _status(error: Exception) -> int:
-    return error.status_code if isinstance(error, errors.ModelHTTPError) else 0
-
-
-def _is_refusal(error: Exception) -> bool:
-    if isinstance(error, _NEEDS_A_PERSON):
-        return False
-    return (
-        isinstance(error, errors.UserError | NotImplementedError)
-        or _status(error) in (400, 415, 422)
-        or (_status(error) == 500 and "image" in str(error))  # Local servers, for a model that cannot see.
-    )
-
-
-def _without_files(message: Json) -> Json:
-    parts = [{"type": "text", "text": mention(p)} if p["type"] == "file" else p for p in message["parts"]]
-    return {**message, "parts": parts}
-
-
-def _without_reasoning(message: Json) -> Json:
-    """Signatures and item ids lapse, as with a change of account. The ids refer to the reasoning."""
-    parts = [
-        {key: value for key, value in part.items() if key not in ("providerMetadata", "callProviderMetadata")}
-        for part in message["parts"]
-        if part["type"] != "reasoning"
-    ]
-    return {**message, "parts": parts}
+def _asked_for(error: Exception) -> float:
+    if seconds := getattr(error, "retry_after", None):
+        return float(seconds)
+    found = _ASKED.search(str(error))
+    amounts = _AMOUNT.findall(found[1].lower()) if found else []
+    return sum(float(number) * _SECONDS[unit] for number, unit in amounts)

@@ -1,28 +1,40 @@
-"""One request to a model, repeated while that is of use and the user has seen nothing of it."""
+"""One request to a model, which is retried while that may help and the user has seen no output."""
 
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Protocol, cast
 
-from pydantic_ai.direct import model_request_stream
-from pydantic_ai.exceptions import ModelConnectionError, ModelServerError
-from pydantic_ai.messages import InstructionPart, ModelResponse
+from pydantic_ai.exceptions import ContentFilterError, ModelConnectionError, ModelServerError
+from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from agents_app.conf import conf
-from agents_app.llm import prices
-from agents_app.llm.chunks import Translator, refusal_chunks
+from agents_app.exceptions import IncompleteReply, InvalidInput
+from agents_app.llm import failures, prices
+from agents_app.llm.chunks import Translator, refusal_chunks, unanswered_native_calls
+from agents_app.llm.keys import hide_keys
+from agents_app.llm.limiting import PacedRequest, Pacer
+from agents_app.llm.output import OutputType
 from agents_app.llm.prices import Used
-from agents_app.llm.prompt import scrubbed, to_prompt
-from agents_app.llm.providers import get_model
-from agents_app.llm.retries import lighter_history, pause_before_retry
+from agents_app.llm.prompt import FLAG, is_flagged, scrubbed
+from agents_app.llm.providers import get_model, names_of, test_models
+from agents_app.llm.request import Request
+from agents_app.llm.retries import pause_before_retry
+from agents_app.llm.trimming import lighter_history
+from agents_app.wire.messages import is_tool
 from agents_app.wire.text import Json, plain
 
 logger = logging.getLogger(__name__)
+
+FILTERED = "The provider's content filter stopped the reply."
+NO_ANSWER = "The model gave no answer, though it was asked twice."
+OUT_OF_TOKENS = "The model reached its token limit. Raise `max_tokens` in `model_settings`, or ask for less."
 
 _FINISH_REASONS = {"content_filter": "content-filter", "tool_call": "tool-calls"}
 
@@ -40,88 +52,210 @@ class Step:
     settings: Json | None
     instructions: str
     tools: Sequence[Json]
-    """Each has a `name`, a `description` and a JSON schema of `parameters`."""
+    """Each has a `name`, a `description` and a JSON schema of `parameters`, and may be `strict`."""
+    native_tools: Sequence[AbstractNativeTool] = ()
     meter: Meter
+    pacer: Pacer | None = None
     sleep: Callable[[float], Awaitable[None]]
     name_call: Callable[[str], Awaitable[str]]
     """Gives the id that a call will be known by, from the one that the provider chose."""
+    keep_alive: Callable[[], None] = lambda: None
+    """Called when the provider sends something, which may be no output."""
+    pinned_ids: Callable[[], Awaitable[set[str]]] | None = None
+    """Gives the ids of the messages that a prompt should lose last. Only a refused prompt needs them."""
+    needs_answer: bool = True
+    """False if what the reply holds so far will do, should the model have nothing to add."""
+    output_type: OutputType | None = None
+    streams: bool = True
+    """If False, a response's chunks are held until it is complete, so one that breaks off is retried too."""
+    has_span: bool = False
+    """Whether the caller traces the request."""
 
     calls: list[Json] = field(default_factory=list, init=False)
     """The calls that the model made, as `tool-input-available` chunks, which the caller records and sends."""
     finish_reason: str = field(default="other", init=False)
+    response: ModelResponse | None = field(default=None, init=False)
+    _answered: bool = field(default=False, init=False)
+    _given: tuple[list[ModelMessage], ModelRequestParameters] | None = field(default=None, init=False)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the response ends the reply, rather than waiting for our tools or the provider's."""
+        return not (self.calls or (self.native_tools and self.finish_reason == "tool-calls"))
+
+    def run_as_given(
+        self, messages: list[ModelMessage], parameters: ModelRequestParameters
+    ) -> AsyncGenerator[Json, None]:
+        """For a caller that builds its own prompt. It is never trimmed, and an empty response is accepted."""
+        self._given = messages, parameters
+        return self.run([])
 
     async def run(self, history: Sequence[Json]) -> AsyncGenerator[Json, None]:
-        attempt, spoke = 1, False
+        history = _with_last_unflagged(history)
+        # An empty response is fine if the continued reply was already complete, or if a test scripted it.
+        may_be_empty = _ends_on_text(history) or bool(test_models or self._given)
+        request = self._request if self.streams else self._request_whole
+        self._attempts, self._refusals, insist = 1, 0, False
         while True:
             held: list[Json] = [{"type": "start-step"}]
+            has_output = False
             try:
-                async with aclosing(self._request(history)) as chunks:
+                async with aclosing(request(history, insist)) as chunks:
                     async for chunk in chunks:
-                        held.append(chunk)
                         # A part that has only been opened is no output yet.
-                        if spoke := spoke or chunk["type"] not in ("text-start", "reasoning-start"):
+                        if has_output := has_output or chunk["type"] not in ("text-start", "reasoning-start"):
                             while held:
                                 yield held.pop(0)
-                return
+                            yield chunk
+                        else:
+                            held.append(chunk)
             except Exception as error:
-                if spoke:
-                    raise
-                if (lighter := lighter_history(error, history)) is not None:
+                if not has_output and (lighter := await self._lighter(error, history)):
                     logger.warning("The model refused a prompt, and gets less of the history: %s", error)
                     history = lighter
                     continue
-                pause = pause_before_retry(error, attempt)
-                if pause is None or attempt >= conf().MODEL_ATTEMPTS:
+                if any(map(failures.is_flagged, failures.causes(error))):
+                    yield dict(FLAG)
+                    raise IncompleteReply(f"{FILTERED} {error}", "content-filter") from error
+                if has_output or not await self._wait_to_retry(error):
                     raise
-                logger.warning("The model failed, and is asked again in %.1f s: %s", pause, error)
-            await self.sleep(pause)
-            attempt += 1
+            else:
+                if self._answered or may_be_empty or (insist and not self.needs_answer):
+                    return
+                if insist:
+                    raise IncompleteReply(NO_ANSWER, self.finish_reason)
+                logger.warning("The model gave no answer, and is asked again.")
+                insist = True
 
-    async def _request(self, history: Sequence[Json]) -> AsyncGenerator[Json, None]:
-        model, parameters = get_model(self.model), self._parameters()
-        prompt = model.prepare_messages(to_prompt(history), parameters)
-        settings = cast(ModelSettings | None, self.settings)
+    async def _wait_to_retry(self, error: Exception) -> bool:
+        """Returns False if the request is not to be made again."""
+        if (pause := pause_before_retry(error, self._attempts + self._refusals)) is None:
+            return False
+        if self.pacer and await self.pacer.outwait(pause):
+            self._refusals += 1
+            return True
+        if self._attempts >= conf().MODEL_ATTEMPTS:
+            return False
+        logger.warning("The model failed, and is asked again in %.1f s: %s", pause, error)
+        await self.sleep(pause)
+        self._attempts += 1
+        return True
+
+    async def _lighter(self, error: Exception, history: Sequence[Json]) -> list[Json] | None:
+        lighter = lighter_history(error, history, has_tools=bool(self.tools))
+        if lighter and self.pinned_ids and (pinned := await self.pinned_ids()):
+            return lighter_history(error, history, has_tools=bool(self.tools), pinned=pinned) or lighter
+        return lighter
+
+    async def _request_whole(self, history: Sequence[Json], insist: bool) -> AsyncGenerator[Json, None]:
+        held = []
+        async for chunk in self._request(history, insist):
+            held.append(chunk)
+            self.keep_alive()
+        # Each run of text is one chunk, so that a crash stores all of it or none.
+        for text_id, run in groupby(held, lambda chunk: chunk["type"] == "text-delta" and chunk["id"]):
+            if text_id:
+                yield {"type": "text-delta", "id": text_id, "delta": "".join(each["delta"] for each in run)}
+            else:
+                for chunk in run:
+                    yield chunk
+
+    async def _request(self, history: Sequence[Json], insist: bool) -> AsyncGenerator[Json, None]:
+        paced = PacedRequest(self.pacer, get_model(self.model))
+        model, settings = paced.model, cast(ModelSettings | None, self.settings)
+        given, parameters = self._given or (None, self._parameters())
+        if self.output_type:
+            parameters = self.output_type.ask_for(parameters, model)
+        request = Request(model, settings, parameters, history, self.keep_alive, insist, given, self.has_span)
         translator = Translator(self.name_call)
-        names = model.system, model.model_name
-        asked = prices.tokens_in(prices.prompt_length(self.instructions, self.tools, history))
-        await self.meter.begin(*names, prices.estimate(*names, asked))
-        stream, said = None, 0
-        try:
-            async with model_request_stream(
-                model, prompt, model_settings=settings, model_request_parameters=parameters
-            ) as stream:
-                async for event in stream:
-                    for chunk in await translator.chunks(event):
-                        said += prices.output_length(chunk)
-                        yield chunk
-                response = stream.get()
-        except Exception:  # After a cancel or a crash, whoever ends or recovers the turn does this.
-            await self.meter.end(prices.estimate(*names, asked if stream else 0, prices.tokens_in(said)))
-            raise
-        await self.meter.end(
-            prices.reported(response) or prices.estimate(*names, asked, prices.tokens_in(said))
+        names = names_of(model)
+        asked = prices.tokens_in(
+            prices.preamble_length(self.instructions, self.tools) + await request.prepare()
         )
-        if _ended_early(response):
-            raise ModelConnectionError(model.model_name, "The response ended before it was complete.")
-        if response.finish_reason == "error":
-            raise ModelServerError(model.model_name, "The provider marked its response as failed.")
-        for chunk in refusal_chunks(response):
+        await paced.admit(asked)
+        await self.meter.begin(*names, prices.estimate(*names, asked))
+        stream, output_length = None, 0
+        try:
+            async with AsyncExitStack() as stack:
+                stream, events = await request.send(stack)
+                if stream.failed_attempts:
+                    names = names_of(model, len(stream.failed_attempts))
+                async for event in stream:
+                    chunks = await translator.chunks(event)
+                    for chunk in filter(None, map(events.unseen, chunks)) if events else chunks:
+                        output_length += prices.output_length(chunk)
+                        yield chunk
+                    if not self.streams and output_length > (limit := conf().MAX_REPLY_BYTES):
+                        raise InvalidInput(f"The reply is over MAX_REPLY_BYTES ({limit:,}).")
+                    if self.streams and events and chunks and events.came_through(last := chunks[-1]):
+                        while text := await events.more_text():
+                            output_length += len(text)
+                            yield {**last, "delta": text}
+                response = self.response = stream.get()
+        except Exception as error:  # After a cancel or a crash, whoever ends or recovers the turn does this.
+            hide_keys(error, model)
+            await self.meter.end(
+                prices.estimate(*names, asked if stream else 0, prices.tokens_in(output_length))
+            )
+            await paced.failed(error)
+            raise
+        used = prices.reported(*names, response)
+        await self.meter.end(used := used or prices.estimate(*names, asked, prices.tokens_in(output_length)))
+        await paced.answered(used)
+        for chunk in await self._conclude(response, translator):
             yield chunk
-        reason = response.finish_reason or "other"
+
+    async def _conclude(self, response: ModelResponse, translator: Translator) -> list[Json]:
+        """The last chunks of a response that ended well. Any other raises."""
+        name, reason = response.model_name or "", response.finish_reason or "other"
+        if _ended_early(response):
+            raise ModelConnectionError(name, "The response ended before it was complete.")
+        if reason == "error":
+            raise ModelServerError(name, "The provider marked its response as failed.")
         self.finish_reason = _FINISH_REASONS.get(reason, reason)
+        if refusal := refusal_chunks(response):
+            self._answered = True
+            return [*refusal, dict(FLAG)]
+        if reason == "content_filter":
+            raise ContentFilterError(str(response.provider_details or ""))
         self.calls = await translator.calls(response)
+        if reason == "length" and not self.calls:
+            raise IncompleteReply(OUT_OF_TOKENS, "length")
+        self._answered = bool(self.calls or response.files or (response.text or "").strip())
+        if not self.native_tools:
+            return []
+        if response.state == "suspended":  # Anthropic pauses a long run of its own tools.
+            self.finish_reason, self._answered = "tool-calls", True
+        return unanswered_native_calls(response)
 
     def _parameters(self) -> ModelRequestParameters:
         instructions = plain(self.instructions)
         return ModelRequestParameters(
             instruction_parts=[InstructionPart(instructions)] if instructions.strip() else None,
+            native_tools=list(self.native_tools),
             function_tools=[
                 ToolDefinition(
-                    name=t["name"], description=t["description"], parameters_json_schema=t["parameters"]
+                    name=t["name"],
+                    description=t["description"],
+                    parameters_json_schema=t["parameters"],
+                    strict=t.get("strict"),
                 )
                 for t in map(scrubbed, self.tools)
             ],
         )
+
+
+def _with_last_unflagged(history: Sequence[Json]) -> Sequence[Json]:
+    """A flagged reply in last place is being retried or continued, so the model must have its message."""
+    if not (history and is_flagged(history[-1])):
+        return history
+    return [*history[:-1], {**history[-1], "parts": [part for part in history[-1]["parts"] if part != FLAG]}]
+
+
+def _ends_on_text(history: Sequence[Json]) -> bool:
+    parts = history[-1]["parts"] if history and history[-1]["role"] == "assistant" else []
+    outputs = [part for part in parts if is_tool(part) or (part["type"] == "text" and part["text"].strip())]
+    return bool(outputs) and not is_tool(outputs[-1])
 
 
 def _ended_early(response: ModelResponse) -> bool:

@@ -1,32 +1,16 @@
 """Sorts a message's MIME parts into its text and its attachments."""
 
+import re
+from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from email.errors import MessageError
 from email.message import Message
 from typing import cast
 
-import webencodings
-from inscriptis import get_text
-from inscriptis.css_profiles import CSS_PROFILES
-from inscriptis.html_properties import Display
-from inscriptis.model.config import ParserConfig
-from inscriptis.model.html_element import HtmlElement
-from inscriptis.model.tag import CustomHtmlTagHandlerMapping
-
+from agents_app.mail import html
+from agents_app.wire import charsets
 from agents_app.wire.text import plain
-
-# Mail uses tables for layout. Drawn as a grid, the lines of neighbouring cells would be interleaved.
-_NO_GRID = dict.fromkeys(["table", "tr", "td", "th"], lambda *args: None)
-_HTML = ParserConfig(
-    css={
-        **CSS_PROFILES["strict"],
-        **{tag: HtmlElement(display=Display.block) for tag in ("table", "tr")},
-        **{tag: HtmlElement(display=Display.inline, suffix=" ") for tag in ("td", "th")},
-    },
-    display_links=True,
-    custom_html_tag_handler_mapping=CustomHtmlTagHandlerMapping(_NO_GRID, _NO_GRID),
-)
 
 
 @dataclass(frozen=True)
@@ -68,7 +52,7 @@ def _is_shown(part: Message) -> bool:
 
 def _filename(part: Message) -> str:
     try:
-        return plain(part.get_filename(""))
+        return re.sub(r"[\0-\x1f\x7f-\x9f\u2028\u2029]+", " ", plain(part.get_filename(""))).strip()
     except ValueError:  # Its bytes do not fit the charset that it claims.
         return ""
 
@@ -81,15 +65,40 @@ def _content(part: Message) -> bytes:
     if not part.is_multipart():
         return cast(bytes, part.get_payload(decode=True) or b"")
     try:
-        return b"".join(child.as_bytes() for child in _children(part))  # A forwarded message, or a report.
+        content = b"".join(child.as_bytes() for child in _children(part))  # A forwarded message, or a report.
+        # RFC 2046 forbids encoding these, so the parser does not decode them.
+        is_encoded = part.get("Content-Transfer-Encoding", "").lower() == "base64" and b":" not in content
+        return b64decode(content) if is_encoded else content
     except (ValueError, MessageError):  # Too broken to be written out again. It is still in the raw mail.
         return b""
 
 
 def _decoded(part: Message) -> str:
-    # Mail programs use charset labels as browsers do: "iso-8859-1" means Windows-1252, "gb2312" means GBK.
-    encoding = webencodings.lookup(part.get_content_charset("")) or webencodings.UTF8
-    text = plain(webencodings.decode(_content(part), encoding)[0]).replace("\r\n", "\n")
+    text = re.sub(r"\r\n?", "\n", charsets.decode(_content(part), part.get_content_charset()))
     if part.get_content_type() == "text/html":
-        text = "\n".join(line.rstrip() for line in get_text(text, _HTML).splitlines())
+        text = html.to_text(text)
+    elif str(part.get_param("format")).lower() == "flowed":
+        text = "\n".join(_unwrapped(text, delete_space=str(part.get_param("delsp")).lower() == "yes"))
     return text.strip()
+
+
+def _unwrapped(text: str, *, delete_space: bool) -> Iterator[str]:
+    """RFC 3676: a line that ends in a space goes on in the next, unless that is quoted to another depth."""
+    pieces: list[str] = []
+    last_marks = ""
+    for line in text.split("\n"):
+        unquoted = line.lstrip(">")
+        marks, content = line[: len(line) - len(unquoted)], unquoted.removeprefix(" ")
+        if pieces and (marks != last_marks or content == "-- "):
+            yield "".join(pieces)
+            pieces = []
+        goes_on = content.endswith(" ") and content != "-- "
+        pieces += [
+            "" if pieces else marks and f"{marks} ",
+            content[:-1] if goes_on and delete_space else content,
+        ]
+        last_marks = marks
+        if not goes_on:
+            yield "".join(pieces)
+            pieces = []
+    yield "".join(pieces)

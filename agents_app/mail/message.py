@@ -1,23 +1,22 @@
 """`Email`: a raw message, as `route_email` and `on_email` see it."""
 
-import re
-from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from email import message_from_bytes
-from email.message import Message
-from email.utils import getaddresses
 from hashlib import sha256
 
 from django.utils.datastructures import CaseInsensitiveMapping
 
 from agents_app.exceptions import InvalidInput
-from agents_app.mail import bodies
+from agents_app.mail import bodies, lenient, quoting
+from agents_app.mail.automatic import is_automatic
 from agents_app.mail.bodies import Attachment
-from agents_app.mail.lenient import POLICY
-from agents_app.wire.text import dumps, plain
+from agents_app.mail.headers import addresses, message_ids
+from agents_app.wire.text import dumps
 
 RECIPIENT_HEADERS = ("to", "cc", "bcc", "delivered-to", "x-original-to")
 MAX_PROMPT_CHARACTERS = 100_000
+MAX_FORWARD_DEPTH = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +24,8 @@ class Email:
     """Addresses are bare and in lower case. Whoever sent the mail could have made all of it up."""
 
     sender: str
+    """Who wrote it: `From`, or `Reply-To` if the site itself sent it on, as a contact form does."""
+    reply_to: str = ""
     recipients: list[str]
     recipient: str = ""
     """The address by which it reached this agent."""
@@ -37,6 +38,8 @@ class Email:
     automatic: bool
     """Whether it is a bounce, an automatic reply or bulk mail."""
     raw: bytes = field(repr=False)
+    _sent: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """The texts of the conversation's last mails out, which this one may quote."""
 
     @property
     def tag(self) -> str:
@@ -45,14 +48,15 @@ class Email:
 
     @property
     def prompt(self) -> str:
-        """The mail as a model is shown it."""
-        lines = [f"Email from {self.sender or 'an unknown sender'}", f"Subject: {self.subject}"]
-        if self.attachments:
-            names = (each.filename or each.content_type for each in self.attachments)
-            lines.append(f"Attachments, not shown: {', '.join(names)}")
-        whole = "\n".join([*lines, "", self.text])
-        cut = "\n[The rest of the email is not shown.]" if len(whole) > MAX_PROMPT_CHARACTERS else ""
-        return whole[:MAX_PROMPT_CHARACTERS] + cut
+        """The mail as a model is shown it: without quoted history, and with any mail that is attached."""
+        in_thread = "In-Reply-To" in self.headers or "References" in self.headers
+        text = quoting.new_text(self.text, subject=self.subject, in_thread=in_thread, sent=self._sent)
+        whole = ""
+        for section in _sections(self, "Email", text, MAX_FORWARD_DEPTH):
+            whole += f"\n\n{section}" if whole else section
+            if len(whole) > MAX_PROMPT_CHARACTERS:
+                return whole[:MAX_PROMPT_CHARACTERS] + "\n[The rest of the email is not shown.]"
+        return whole
 
     @property
     def key(self) -> str:
@@ -64,9 +68,9 @@ class Email:
         return sha256(dumps(content).encode()).hexdigest()
 
 
-def parse(raw: bytes, *, recipient: str = "") -> Email:
+def parse(raw: bytes) -> Email:
     try:
-        message = message_from_bytes(raw.removeprefix(BOM_UTF8).lstrip(), policy=POLICY)
+        message = lenient.read(raw)
         headers = {name.title(): value for name, value in reversed(message.items())}
         text, attachments = bodies.text_of(message), list(bodies.attachments_of(message))
     except RecursionError:
@@ -75,48 +79,41 @@ def parse(raw: bytes, *, recipient: str = "") -> Email:
         raise InvalidInput(f"The email's structure cannot be read: {error}.") from None
     if not headers.keys() & {"From", "To", "Subject", "Message-Id"}:
         raise InvalidInput("This is not a raw email: it does not begin with headers such as From and To.")
-    sender = next(iter(_addresses(message, "from")), "")
+    sender = _author(addresses(message, "from"))
     written_id = headers.get("Message-Id", "")
     return Email(
         sender=sender,
-        recipients=_addresses(message, *RECIPIENT_HEADERS),
-        recipient=recipient,
+        reply_to=next(iter(addresses(message, "reply-to")), ""),
+        recipients=addresses(message, *RECIPIENT_HEADERS),
         subject=" ".join(headers.get("Subject", "").split()),
         text=text,
         message_id=next(iter(message_ids(written_id)), written_id.strip("<> ")),
         headers=CaseInsensitiveMapping(headers),
         attachments=attachments,
-        automatic=_is_automatic(message, sender),
+        automatic=is_automatic(message, sender),
         raw=raw,
     )
 
 
-def message_ids(header: str) -> list[str]:
-    return re.findall(r"<[!-;=?-~]{1,900}>", header)
+def _author(candidates: list[str]) -> str:
+    """In `Ann@Work, Inc <ann@example.org>`, the unquoted name only looks like an address."""
+    return min(candidates, key=lambda each: "." not in each.rpartition("@")[2], default="")
 
 
-def addresses_in(value: str) -> list[str]:
-    pairs = getaddresses([" ".join(value.split()).strip(",")])
-    return [plain(address).lower() for _, address in pairs if "@" in address]
+def _sections(email: Email, title: str, text: str, depth: int) -> Iterator[str]:
+    attached = [(each, _as_email(each) if depth else None) for each in email.attachments]
+    lines = [f"{title} from {email.sender or 'an unknown sender'}", f"Subject: {email.subject}"]
+    if names := [each.filename or each.content_type for each, forwarded in attached if not forwarded]:
+        lines.append(f"Attachments, not shown: {' '.join(', '.join(names).split())}")
+    yield "\n".join([*lines, "", text])
+    for _, forwarded in attached:
+        if forwarded:
+            yield from _sections(forwarded, "Attached email", forwarded.text, depth - 1)
 
 
-def _addresses(message: Message, *names: str) -> list[str]:
-    # Not decoded first: an encoded name may hold a comma, or something that looks like an address.
-    written = (str(value) for name, value in message.raw_items() if name.lower() in names)
-    values = (value.encode(errors="surrogateescape").decode(errors="replace") for value in written)
-    return list(dict.fromkeys(address for value in values for address in addresses_in(value)))
-
-
-def _is_automatic(message: Message, sender: str) -> bool:
-    def word(name: str) -> str:
-        return re.split(r"[\s;(]", message.get(name, "").lower())[0]
-
-    return (
-        word("Auto-Submitted") not in ("", "no")  # RFC 3834. The rest are for programs that predate it.
-        or word("Precedence") in ("bulk", "junk", "list", "auto_reply")
-        or word("X-Auto-Response-Suppress") == "all"
-        or word("Return-Path") in ("<>", "<mailer-daemon>")
-        or any(name in message for name in ("X-Autoreply", "X-Autorespond", "X-Failed-Recipients"))
-        or message.get_content_type() == "multipart/report"
-        or sender.startswith("mailer-daemon@")
-    )
+def _as_email(attachment: Attachment) -> Email | None:
+    is_email = attachment.content_type in ("message/rfc822", "message/global")
+    if is_email or attachment.filename.lower().endswith(".eml"):
+        with suppress(InvalidInput):
+            return parse(attachment.content)
+    return None

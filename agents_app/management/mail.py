@@ -26,22 +26,28 @@ class Mail(Subcommand):
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument("file", nargs="?", default="-", help="An .eml file. Without it, standard input.")
-        parser.add_argument("--recipient", help="The envelope's recipient. Without it, the headers decide.")
+        parser.add_argument(
+            "--recipient",
+            action="append",
+            default=[],
+            help="An envelope recipient. Without any, the headers decide.",
+        )
 
     def handle(self, options: dict[str, Any]) -> None:
         raw = _read(options["file"], conf().MAX_EMAIL_BYTES + 1)
+        given = options["recipient"] or ""  # `call_command` may pass one string.
         try:
-            receipts = receiving.receive(raw, recipient=options["recipient"])
+            receipts = receiving.receive(raw, recipient=given if isinstance(given, str) else ", ".join(given))
         except InvalidInput as error:
             code = EX_NOUSER if isinstance(error, NoSuchRecipient) else EX_DATAERR
             raise CommandError(error, returncode=code) from error
-        except Exception as error:  # The database is away, or `route_email` has a bug. The mail can wait.
+        except Exception as error:  # A database outage, or a bug in `route_email`. The server will retry.
             logger.exception("An email could not be stored.")
             raise CommandError(f"The email was not stored: {error}", returncode=EX_TEMPFAIL) from error
         for receipt in receipts:
-            verb = "Accepted" if receipt.accepted else "Already received"
+            outcome = "Accepted" if receipt.accepted else "Already received"
             note = " (automatic mail, which starts no turn)" if receipt.automatic else ""
-            self.stdout.write(f"{verb}: {receipt.conversation}{note}")
+            self.stdout.write(f"{outcome}: {receipt.conversation}{note}")
 
 
 def _read(file: str, limit: int) -> bytes:

@@ -7,7 +7,8 @@ from agents_app import registry
 from agents_app.management.subcommand import Subcommand
 from agents_app.models import Conversation
 from agents_app.models.conversation import Address
-from agents_app.runtime import agents, conversations
+from agents_app.runtime.conversations import creating
+from agents_app.runtime.definitions import agents
 
 
 class Start(Subcommand):
@@ -23,7 +24,7 @@ class Start(Subcommand):
         agent = agents.agent_at(Address(slug, "any" if name is None else name))
         existing = Conversation.objects.filter(agent=slug)
         if name is not None:
-            pk, created = conversations.ensure(agent)
+            pk, created = creating.ensure(agent)
             if created:
                 self.stdout.write(f"Created {agent._address}.")
                 return
@@ -33,5 +34,5 @@ class Start(Subcommand):
             return
         pks = list(existing.values_list("pk", flat=True))
         for pk in pks:
-            conversations.record_start(agent, pk)
+            creating.record_start(agent, pk)
         self.stdout.write(f"Queued on_start for {len(pks)} conversation{'' if len(pks) == 1 else 's'}.")

@@ -8,7 +8,8 @@ from django.core.management.base import CommandError
 from django.db import DatabaseError
 
 from agents_app.management.subcommand import Subcommand
-from agents_app.runtime import arguments, health
+from agents_app.runtime.definitions import arguments
+from agents_app.runtime.worker import health
 
 
 class Status(Subcommand):
@@ -19,7 +20,7 @@ class Status(Subcommand):
         parser.add_argument(
             "--max-wait",
             type=float,
-            default=health.PATIENCE.total_seconds(),
+            default=health.SLOW_AFTER.total_seconds(),
             metavar="SECONDS",
             help="How long ready work may wait before that is a problem (%(default).0f).",
         )
@@ -33,6 +34,8 @@ class Status(Subcommand):
         if report.beat is not None:
             self.stdout.write(f"Beat: {'alive' if report.beat else 'silent'}")
         self.stdout.write(f"Open: {report.open_turns:,} turns and {report.open_fibers:,} fibers")
+        for line in [*report.paused, *report.slow]:
+            self.stdout.write(line)
         if report.problems:
             raise CommandError("\n".join(["Unhealthy.", *report.problems]))
         self.stdout.write("Healthy.")

@@ -13,10 +13,13 @@ from agents_app import checks, registry
 from agents_app.conf import conf
 from agents_app.live.following import Follower
 from agents_app.management.subcommand import Subcommand
-from agents_app.models import Status, Submission
+from agents_app.models import Process, Status, Submission
 from agents_app.models.conversation import Address
-from agents_app.runtime import agents, db, submitting, waiting
-from agents_app.runtime.agents import AgentLike
+from agents_app.runtime.definitions import agents
+from agents_app.runtime.definitions.agents import AgentLike
+from agents_app.runtime.process import db, runners
+from agents_app.runtime.turns import submitting
+from agents_app.runtime.waiting import waits
 from agents_app.wire.text import plain
 
 # With --wait, how many sweeps a server or worker is given to take the turn before this process does.
@@ -45,14 +48,16 @@ class Submit(Subcommand):
     def _submit(self, agent: AgentLike, text: str, key: str | None, wait: bool) -> None:
         messages = submitting.input_of(sys.stdin.read() if text == "-" else text)
         submission = submitting.submit(agent, messages=messages, idempotency_key=key)
-        verb = "Accepted" if submission.accepted else "Already submitted"
-        receipt = f"{verb}: {submission.submission_id} ({submission.status})"
+        outcome = "Accepted" if submission.accepted else "Already submitted"
+        receipt = f"{outcome}: {submission.submission_id} ({submission.status})"
         if not wait:
             self.stdout.write(receipt)
+            if submission.is_open and not Process.objects.has_runner():
+                self.stderr.write(runners.advice())
             return
         self.stderr.write(receipt, style_func=str)
         try:
-            ended = waiting.Wait(lambda: self._stream(agent._address, submission)).block()
+            ended = waits.Wait(lambda: self._stream(agent._address, submission)).block()
         except KeyboardInterrupt:
             raise CommandError("Stopped watching. The turn is not cancelled.", returncode=130) from None
         if ended.status != Status.COMPLETED:
@@ -62,17 +67,17 @@ class Submit(Subcommand):
 
     async def _stream(self, address: Address, submission: Submission) -> Submission:
         follower = Follower(address, submission)
-        stand_in = asyncio.create_task(self._stand_in(address, submission))
+        fallback = asyncio.create_task(self._run_if_unclaimed(address, submission))
         written = False
         try:
             async with aclosing(follower.batches(at_least_every=conf().POLL_SECONDS)) as batches:
                 async for bodies in batches:
                     for chunk in map(json.loads, bodies):
                         written = self._write(chunk, written)
-                    if stand_in.done():
-                        stand_in.result()
+                    if fallback.done():
+                        fallback.result()
         finally:
-            stand_in.cancel()
+            fallback.cancel()
             self.stdout.write("")
         return follower.submission
 
@@ -87,14 +92,14 @@ class Submit(Subcommand):
             self.stderr.write(f"[The call {chunk['toolCallId']} awaits approval.]", style_func=str)
         return written
 
-    async def _stand_in(self, address: Address, submission: Submission) -> None:
+    async def _run_if_unclaimed(self, address: Address, submission: Submission) -> None:
         """Run the turn here if no runner does."""
-        line = Submission.objects.filter(conversation_id=submission.conversation_id)
-        unattended = 0
-        while unattended < SWEEPS_OF_GRACE:
+        queue = Submission.objects.filter(conversation_id=submission.conversation_id)
+        idle_polls = 0
+        while idle_polls < SWEEPS_OF_GRACE:
             await asyncio.sleep(conf().POLL_SECONDS)
-            attended = await db.read(line.running().exclude(pk__in=line.ready().values("pk")).exists)
-            unattended = 0 if attended else unattended + 1
+            is_running = await db.read(queue.running().exclude(pk__in=queue.ready().values("pk")).exists)
+            idle_polls = 0 if is_running else idle_polls + 1
         self.stderr.write("No server or worker has taken the turn, so it runs here.", style_func=str)
         await asyncio.to_thread(checks.refuse_to_start_on_errors)
-        await waiting.result_of(submission, waiting.Watch(address))
+        await waits.result_of(submission, waits.Waiter(address))

@@ -42,6 +42,10 @@ def _load_from_the_primary(sender: type[models.Model], **kwargs: Any) -> None:
         sender._meta.base_manager_name = "objects"
 
 
+class JSONText(str):
+    """A `JSONTextField`'s value as it is stored, to copy it without parsing it."""
+
+
 class JSONTextField(models.Field):
     """JSON kept as text, because PostgreSQL's jsonb refuses NUL and lone surrogates and reorders keys."""
 
@@ -54,6 +58,8 @@ class JSONTextField(models.Field):
         return None if value is None else json.loads(value)
 
     def get_prep_value(self, value: Any) -> str | None:
+        if isinstance(value, JSONText):
+            return str(value)
         return None if value is None else dumps(value)
 
     def value_to_string(self, obj: models.Model) -> Any:

@@ -3,20 +3,9 @@ from uuid import UUID
 
 from django.db import connections, models
 
-from agents_app.models import prepared
+from agents_app.models import prepared, sql
 from agents_app.models.base import PrimaryQuerySet, alias
-from agents_app.models.leases import FENCE
 from agents_app.models.submission import Submission
-
-# By hand, since every token waits for it: this is one round trip, where the ORM's transaction is five.
-# A conflict comes from repeating a commit whose outcome was lost with its connection.
-_APPEND = """
-    INSERT INTO {batches} (submission_id, "end", lines)
-    SELECT turn.id, batch.column2, batch.column3 FROM (VALUES {values}) batch, {turns} turn
-    WHERE turn.lease_token = batch.column1 {lock}
-    ON CONFLICT (submission_id, "end") DO UPDATE SET "end" = excluded."end"
-    RETURNING submission_id
-"""
 
 
 class ChunkBatch(models.Model):
@@ -41,16 +30,17 @@ class ChunkBatch(models.Model):
 
     @classmethod
     def append(cls, batches: Sequence[tuple[UUID, int, list[str]]]) -> set[int]:
-        """Each is a lease's token, its first chunk's number, and the chunks. Gives the turns that took them.
+        """Store batches, each a lease token, the number of its first chunk, and the chunks.
 
-        Those that have changed hands are left out, and so are those that may be doing so just now.
+        Returns the pks of the turns whose batch was stored. A turn is left out if its lease was lost, or if
+        its row is locked, as during a takeover.
         """
         connection, token_field = connections[alias()], Submission._meta.get_field("lease_token")
-        sql = _APPEND.format(
+        statement = sql.APPEND_CHUNKS.format(
             batches=connection.ops.quote_name(cls._meta.db_table),
             turns=connection.ops.quote_name(Submission._meta.db_table),
             values=", ".join(["(%s, %s, %s)"] * len(batches)),
-            lock=f"{FENCE} OF turn SKIP LOCKED" if connection.features.has_select_for_update else "",
+            lock=sql.SKIP_UNFENCED if connection.features.has_select_for_update else "",
         )
         parameters: list[str | int] = []
         for token, first, bodies in batches:
@@ -60,5 +50,5 @@ class ChunkBatch(models.Model):
                 "\n".join(bodies),
             )
         with prepared.cursor_of(connection) as cursor:
-            cursor.execute(sql, parameters)
+            cursor.execute(statement, parameters)
             return {pk for (pk,) in cursor.fetchall()}

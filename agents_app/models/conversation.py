@@ -1,28 +1,23 @@
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 from uuid import UUID
 
 from django.conf import settings
-from django.contrib.contenttypes.fields import GenericForeignKey
 from django.contrib.contenttypes.models import ContentType
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from agents_app.exceptions import InvalidInput
-from agents_app.models import prepared
+from agents_app.models import prepared, titles
 from agents_app.models.base import JSONTextField, PrimaryQuerySet
 from agents_app.wire.text import MAX_ID_LENGTH, identifier
 
-if TYPE_CHECKING:
-    from agents_app.models.fiber import FiberQuerySet
-    from agents_app.models.message import MessageQuerySet
-    from agents_app.models.submission import SubmissionQuerySet
-    from agents_app.models.tool_call import ToolCallQuerySet
-
 VERSION_FIELDS = ("version", "history_version", "state_version", "cleared_version")
 
+HAS_VISITOR = ~models.Q(visitor="")
+
 ERASED_WITH_IT = models.DO_NOTHING
-"""For a conversation's parts, which `runtime.erasure` deletes once it has stopped their work.
+"""For a conversation's related rows, which `runtime.conversations.erasure` deletes after stopping work.
 
 With CASCADE the admin would load and list every message and chunk before it deleted a user.
 """
@@ -54,12 +49,25 @@ class ConversationQuerySet(PrimaryQuerySet["Conversation"]):
     def at(self, address: Address) -> Self:
         return self.filter(agent=address.agent, name=address.name).defer("state")
 
+    def listed(self, agent: str) -> Self:
+        return self.filter(agent=agent, parent=None).defer("state", "summary").order_by("-updated_at", "-pk")
+
     def pk_at(self, address: Address) -> int | None:
         return next(iter(_pks_at(*address)), None)
 
-    def locked(self) -> Self:
+    def of_visitors(self) -> Self:
+        """An owner, even one that the site's code gives, takes the visitor's place."""
+        return self.filter(HAS_VISITOR, owner=None)
+
+    def of_visitor(self, key: str) -> Self:
+        return self.of_visitors().filter(visitor=key)
+
+    def handed_over(self) -> Self:
+        return self.filter(handed_over_at__isnull=False)
+
+    def locked(self, *, skip_locked: bool = False) -> Self:
         # "No key", so that rows which point here can still be inserted: submitting never waits.
-        return self.select_for_update(no_key=True).defer("state")
+        return self.select_for_update(no_key=True, skip_locked=skip_locked).defer("state")
 
 
 class Conversation(models.Model):
@@ -75,6 +83,10 @@ class Conversation(models.Model):
         on_delete=models.CASCADE,
         related_name="agent_conversations",
     )
+    # Empty for none. A sub-agent has a copy of its parent's, so that queries need no recursion.
+    tenant = models.CharField(_("tenant"), max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
+    # The key in the session of the visitor who has it, until they sign in.
+    visitor = models.CharField(max_length=32, blank=True, default="", db_default="", editable=False)
     parent = models.ForeignKey(
         "self",
         verbose_name=_("parent"),
@@ -87,9 +99,33 @@ class Conversation(models.Model):
         ContentType, null=True, blank=True, on_delete=models.SET_NULL, related_name="+", db_index=False
     )
     subject_id = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
-    subject = GenericForeignKey("subject_type", "subject_id")
+    # Its alias in `DATABASES`. Version 0.1.0 recorded none.
+    subject_database = models.CharField(max_length=MAX_ID_LENGTH, blank=True, default="", db_default="")
+    title = models.CharField(_("title"), max_length=titles.MAX_LENGTH, blank=True, default="", db_default="")
+    # The id of the message that gave a default title. NULL until a row of version 0.1 has its title.
+    title_message = models.CharField(  # noqa: DJ001
+        max_length=MAX_ID_LENGTH, null=True, blank=True, default="", editable=False
+    )
     # `{"value": ...}` once set, so that a state of null differs from none.
     state = JSONTextField(_("state"), null=True, blank=True)
+    # What stands for the older messages in prompts: see `runtime.conversations.history`.
+    summary = JSONTextField(null=True, blank=True, editable=False)
+    # The pk of the message that prompts last began on, once the history has outgrown its window.
+    window_start = models.BigIntegerField(null=True, blank=True, editable=False)
+    # Set while people answer in place of the agent.
+    handed_over_at = models.DateTimeField(_("handed over"), null=True, blank=True, editable=False)
+    handover_reason = models.TextField(_("reason"), blank=True, default="", db_default="", editable=False)
+    taken_by = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        verbose_name=_("taken by"),
+        null=True,
+        blank=True,
+        editable=False,
+        on_delete=models.SET_NULL,
+        related_name="+",
+        db_index=False,
+        db_constraint=False,
+    )
     # `version` counts changes. The others say at which count something last happened, so that a
     # process which missed any number of notifications can tell what to send to its sockets.
     version = models.BigIntegerField(default=0, editable=False)
@@ -104,17 +140,20 @@ class Conversation(models.Model):
 
     objects = ConversationQuerySet.as_manager()
 
-    if TYPE_CHECKING:
-        messages: MessageQuerySet
-        submissions: SubmissionQuerySet
-        fibers: FiberQuerySet
-        tool_calls: ToolCallQuerySet
-
     class Meta:
         verbose_name = _("conversation")
         verbose_name_plural = _("conversations")
         default_permissions = ("view", "change", "delete")
-        indexes = [models.Index(fields=["subject_type", "subject_id"], name="agents_subjects")]
+        indexes = [
+            models.Index(fields=["subject_type", "subject_id"], name="agents_subjects"),
+            models.Index(fields=["id"], condition=models.Q(title_message=None), name="agents_untitled"),
+            models.Index(fields=["tenant"], name="agents_tenants"),
+            *(
+                models.Index(fields=[field], condition=models.Q(**{f"{field}__isnull": False}), name=name)
+                for field, name in [("handed_over_at", "agents_inbox"), ("taken_by", "agents_taken")]
+            ),
+            models.Index(fields=["visitor"], condition=HAS_VISITOR, name="agents_visitors"),
+        ]
         constraints = [models.UniqueConstraint(fields=["name", "agent"], name="agents_one_conversation")]
 
     def __str__(self) -> str:
@@ -124,11 +163,18 @@ class Conversation(models.Model):
     def address(self) -> Address:
         return Address(self.agent, self.name)
 
+    @property
+    def is_handed_over(self) -> bool:
+        return self.handed_over_at is not None
+
     def find_owner_id(self) -> Any:
         """A sub-agent works for its parent's owner."""
         return self.parent.find_owner_id() if self.owner_id is None and self.parent else self.owner_id
 
-    def stamp(self, *what: Literal["history", "state", "cleared"]) -> int:
+    def is_for_visitor(self) -> bool:
+        return self.owner_id is None and bool(self.visitor or (self.parent and self.parent.is_for_visitor()))
+
+    def bump_version(self, *what: Literal["history", "state", "cleared"]) -> int:
         """Count a change to this locked row, and return its version."""
         self.version += 1
         for name in what:
@@ -137,7 +183,7 @@ class Conversation(models.Model):
 
     def save_versions(self) -> None:
         self.updated_at = timezone.now()
-        names = [*VERSION_FIELDS, "sends_minute", "sends", "updated_at"]
+        names = [*VERSION_FIELDS, "sends_minute", "sends", "updated_at", "title", "title_message"]
         prepared.update(Conversation, {"id": self.pk}, **{name: getattr(self, name) for name in names})
 
 

@@ -17,6 +17,8 @@ class ReceivedEmail(models.Model):
     key = models.CharField(max_length=64, editable=False)  # A digest of what makes two mails the same.
     recipient = models.TextField(_("recipient"))  # The address that led to this conversation.
     raw = models.BinaryField(_("raw message"))
+    # If `STORAGE` has the mail, its reference. `raw` is then empty.
+    file = models.CharField(max_length=64, blank=True, default="", db_default="", editable=False)
     # Copies, so that a list of mail need not be parsed.
     message_id = models.TextField(_("message id"), blank=True)
     sender = models.TextField(_("sender"), blank=True)

@@ -27,7 +27,7 @@ class FiberStepQuerySet(PrimaryQuerySet["FiberStep"]):
 
 
 class FiberStep(models.Model):
-    """What a workflow remembers of a step, a sleep or an event, so that it can run from the top again."""
+    """The stored outcome of a workflow's step, sleep or event. A rerun of the workflow reads it back."""
 
     fiber = models.ForeignKey(Fiber, on_delete=models.CASCADE, related_name="steps", db_index=False)
     kind = models.CharField(_("kind"), max_length=8, choices=StepKind)

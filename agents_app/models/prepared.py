@@ -10,15 +10,18 @@ from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
 
 from django.db import connections, models
+from django.db.models import DEFERRED
 from django.db.models.constants import OnConflict
-from django.db.models.expressions import BaseExpression
+from django.db.models.expressions import BaseExpression, RawSQL
 from django.db.models.query import FlatValuesListIterable, ModelIterable
 from django.db.models.sql import InsertQuery, UpdateQuery
 
 from agents_app.models.base import alias
+from agents_app.models.sql import INSERT_UNDER, PARENT_PK
 
 P = ParamSpec("P")
 R = TypeVar("R")
+M = TypeVar("M", bound=models.Model)
 
 _UUID: Any = models.UUIDField()
 _DATETIME: Any = models.DateTimeField()
@@ -50,12 +53,21 @@ def cursor_of(connection: Any) -> Any:
     """Django's cursor. On a connection with a `prepare_threshold`, PostgreSQL keeps its plans."""
     driver = connection.connection
     if getattr(driver, "prepare_threshold", None) is None:
-        return connection.cursor()
+        cursor = connection.cursor()
+        if connection.vendor == "sqlite":
+            cursor.cursor.convert_query = _with_question_marks
+        return cursor
     usual, driver.cursor_factory = driver.cursor_factory, connection.Database.Cursor
     try:
         return connection.cursor()
     finally:
         driver.cursor_factory = usual
+
+
+@lru_cache(1024)
+def _with_question_marks(sql: str, *, param_names: None) -> str:
+    """SQLite's placeholders. Django would search the statement for them anew each time."""
+    return sql % (("?",) * sql.replace("%%", "").count("%s"))
 
 
 def _with_constants(using: str, sql: str, parameters: Sequence[Any]) -> tuple[str, list[int]]:
@@ -124,9 +136,9 @@ def select(build: Callable[P, models.QuerySet[Any, R]]) -> Callable[P, list[R]]:
             if not isinstance(argument, list):
                 lengths.append(None)
                 values.append(argument)
-            elif argument:  # Padded to a power of two, so that few shapes serve all lengths.
-                lengths.append(length := 1 << (len(argument) - 1).bit_length())
-                values += argument + argument[-1:] * (length - len(argument))
+            elif argument:
+                lengths.append(len(items := padded(argument, argument[-1])))
+                values += items
             else:
                 return []
         connection = connections[using := alias()]
@@ -134,6 +146,19 @@ def select(build: Callable[P, models.QuerySet[Any, R]]) -> Callable[P, list[R]]:
         return compiled(using, tuple(lengths), **shape).run(connection, values)
 
     return run
+
+
+def padded(items: list[Any], filler: Any) -> list[Any]:
+    """Filled up to a power of two, so that few statements serve all lengths."""
+    return items + [filler] * ((1 << (len(items) - 1).bit_length()) - len(items))
+
+
+def fetch(sql: str, values: Sequence[Any]) -> list[Any]:
+    """The rows of a statement from `models.sql`. It takes the values that a `select` does, but no lists."""
+    connection = connections[alias()]
+    with cursor_of(connection) as cursor:
+        cursor.execute(sql, [None if value is None else _adapted(value, connection) for value in values])
+        return list(cursor.fetchall())
 
 
 def _adapted(value: Any, connection: Any) -> Any:
@@ -144,15 +169,41 @@ def _adapted(value: Any, connection: Any) -> Any:
     return (_UUID if isinstance(value, UUID) else _DATETIME).get_db_prep_value(value, connection)
 
 
-def update(model: type[models.Model], where: dict[str, Any], **fields: Any) -> int:
+def update(model: type[models.Model], where: dict[str, Any], /, **fields: Any) -> int:
     """As `model.objects.filter(**where).update(**fields)`, for exact lookups on fields."""
+    return update_each(model, [(where, fields)])
+
+
+def update_each(model: type[models.Model], changes: Sequence[tuple[dict[str, Any], dict[str, Any]]]) -> int:
+    """Many an `update`'s `where` and `fields`. Those of the same shape share a round trip."""
     connection = connections[using := alias()]
-    tests = tuple((name, None if value is None else ...) for name, value in where.items())
-    sql, parameters, kinds = _update(using, model, tests, _columns(fields))
-    values = _for_database(connection, kinds, [*where.values(), *fields.values()])
+    by_shape: dict[tuple[Columns, Columns], list[list[Any]]] = {}
+    for where, fields in changes:
+        tests = tuple((name, None if value is None else ...) for name, value in where.items())
+        by_shape.setdefault((tests, _columns(fields)), []).append([*where.values(), *fields.values()])
+    count = 0
+    for shape, rows in by_shape.items():
+        sql, parameters, kinds = _update(using, model, *shape)
+        with cursor_of(connection) as cursor:
+            _execute(cursor, sql, [_bind(parameters, _for_database(connection, kinds, row)) for row in rows])
+            count += cursor.rowcount
+    return count
+
+
+def update_in(model: type[models.Model], name: str, among: list[Any], /, **fields: Any) -> int:
+    """As `model.objects.filter(name__in=among).update(**fields)`, for a list that is not empty."""
+    connection, among = connections[using := alias()], padded(among, among[-1])
+    sql, parameters, kinds = _update_in(using, model, name, len(among), _columns(fields))
     with cursor_of(connection) as cursor:
-        cursor.execute(sql, _bind(parameters, values))
+        cursor.execute(sql, _bind(parameters, _for_database(connection, kinds, [*among, *fields.values()])))
         return int(cursor.rowcount)
+
+
+def _execute(cursor: Any, sql: str, rows: list[list[Any]]) -> None:
+    if len(rows) > 1:
+        cursor.executemany(sql, rows)
+    else:
+        cursor.execute(sql, rows[0])
 
 
 def insert(*rows: models.Model, ignore_conflicts: bool = False) -> None:
@@ -165,18 +216,74 @@ def insert(*rows: models.Model, ignore_conflicts: bool = False) -> None:
     single = len(rows) == 1
     sql, parameters, kinds = _insert(using, model, _columns(first), single, ignore_conflicts)
     values = (_for_database(connection, kinds, [getattr(row, name) for name in names]) for row in rows)
-    bound = [_bind(parameters, row) for row in values]
     with cursor_of(connection) as cursor:
-        if len(bound) > 1:
-            cursor.executemany(sql, bound)
-        else:
-            cursor.execute(sql, bound[0])
+        _execute(cursor, sql, [_bind(parameters, row) for row in values])
         if single and (inserted := cursor.fetchall()):
             [(rows[0].pk,)] = inserted
             rows[0]._state.adding, rows[0]._state.db = False, using
             for name, value in first.items():
                 if isinstance(value, BaseExpression):  # It is read when it is first asked for.
                     delattr(rows[0], name)
+
+
+def insert_under(
+    key: str,
+    parent: Callable[..., Any],
+    arguments: Sequence[str],
+    model: type[M],
+    fields: dict[str, Any],
+    /,
+    **shape: Any,
+) -> M | None:
+    """Insert a row whose `key` is the pk that `parent(*arguments, model=model, **shape)` finds.
+
+    Gives None if that finds none, or if the row conflicts with another.
+    """
+    connection = connections[using := alias()]
+    names, constants, computed = _defaults(model)
+    given = {name: make() for name, make in computed.items() if name not in fields} | fields
+    sql, parameters, kinds = _insert_under(
+        using, key, parent, len(arguments), model, _columns(given), **shape
+    )
+    values = [*arguments, *_for_database(connection, kinds, list(given.values()))]
+    with cursor_of(connection) as cursor:
+        cursor.execute(sql, _bind(parameters, values))
+        if not (inserted := cursor.fetchall()):
+            return None
+    known = constants | {name: v for name, v in given.items() if not isinstance(v, BaseExpression)}
+    known[names[0]], known[key] = inserted[0]
+    return model.from_db(using, names, [known.get(name, DEFERRED) for name in names])
+
+
+@lru_cache
+def _defaults(model: Any) -> tuple[list[str], dict[str, Any], dict[str, Callable[[], Any]]]:
+    """The fields' names with the pk's first, the constant defaults, and those that are computed."""
+    fields = model._meta.concrete_fields
+    computed = {
+        field.attname: field.default for field in fields if callable(field.default) and field.has_default()
+    }
+    values = {field.attname: field.get_default() for field in fields if field.attname not in computed}
+    constants = {name: value for name, value in values.items() if not isinstance(value, BaseExpression)}
+    return [field.attname for field in fields], constants, computed
+
+
+@lru_cache(256)
+def _insert_under(
+    using: str, key: str, parent: Callable[..., Any], count: int, model: Any, columns: Columns, **shape: Any
+) -> tuple[str, list[int], list[Any]]:
+    fields = [model._meta.get_field(name) for name in _inserted_names(model)]
+    # Unlike VALUES, a SELECT cannot say DEFAULT.
+    defaults = {f.attname: f.db_default for f in fields if f.has_db_default() and not f.has_default()}
+    query = InsertQuery(model)
+    query.insert_values(
+        fields, [model(**defaults | _with_slots(columns, count) | {key: RawSQL(PARENT_PK, ())})]
+    )
+    [(insert, parameters)] = query.get_compiler(using).as_sql()
+    into, _, values = insert.partition(" VALUES ")
+    rows = parent(*map(_Slot, range(count)), model=model, **shape)
+    select, more = rows.query.get_compiler(using).as_sql()
+    sql = INSERT_UNDER.format(into=into, values=values[1:-1], parent=select, key=key)
+    return *_with_constants(using, sql, [*parameters, *more]), _fields(model, columns)
 
 
 def _columns(fields: dict[str, Any]) -> Columns:
@@ -202,9 +309,25 @@ def _fields(model: Any, columns: Columns) -> list[Any]:
 
 @lru_cache(256)
 def _update(using: str, model: Any, tests: Columns, columns: Columns) -> tuple[str, list[int], list[Any]]:
-    query = model._base_manager.filter(**_with_slots(tests)).query.chain(UpdateQuery)
-    query.add_update_values(_with_slots(columns, len(tests)))
-    return *_with_constants(using, *query.get_compiler(using).as_sql()), _fields(model, tests + columns)
+    rows = model._base_manager.filter(**{name: v for name, v in _with_slots(tests).items() if v is not None})
+    if nulls := {name: None for name, value in tests if value is None}:
+        # Opaque, or a plan may look for the row among all those that have a null in an indexed column.
+        rows = rows.filter(models.Case(models.When(**nulls, then=True), default=False))
+    return *_compiled_update(using, rows, columns, len(tests)), _fields(model, tests + columns)
+
+
+@lru_cache(256)
+def _update_in(
+    using: str, model: Any, name: str, length: int, columns: Columns
+) -> tuple[str, list[int], list[Any]]:
+    rows = model._base_manager.filter(**{f"{name}__in": _Slot(0, length)})
+    return *_compiled_update(using, rows, columns, length), _fields(model, ((name, ...),) * length + columns)
+
+
+def _compiled_update(using: str, rows: Any, columns: Columns, first_slot: int) -> tuple[str, list[int]]:
+    query = rows.query.chain(UpdateQuery)
+    query.add_update_values(_with_slots(columns, first_slot))
+    return _with_constants(using, *query.get_compiler(using).as_sql())
 
 
 @lru_cache

@@ -2,8 +2,9 @@
 
 from django.utils.translation import gettext_lazy as _
 
+from agents_app.models.conversation import Conversation
 from agents_app.models.fiber import Fiber
-from agents_app.models.pulse import Pulse
+from agents_app.models.process import Process
 from agents_app.models.tool_call import ToolCall
 
 
@@ -15,6 +16,14 @@ class Approval(ToolCall):
         default_permissions = ("view", "change")
 
 
+class Handover(Conversation):
+    class Meta:
+        proxy = True
+        verbose_name = _("hand-over")
+        verbose_name_plural = _("inbox")
+        default_permissions = ("view", "change")
+
+
 class OutgoingEmail(Fiber):
     class Meta:
         proxy = True
@@ -23,7 +32,7 @@ class OutgoingEmail(Fiber):
         default_permissions = ("view", "change")
 
 
-class Overview(Pulse):
+class Overview(Process):
     class Meta:
         proxy = True
         verbose_name = verbose_name_plural = _("overview")

@@ -1,10 +1,11 @@
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 from django.db import models
-from django.db.models import Exists, OuterRef
+from django.db.models import OuterRef, Subquery
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -21,7 +22,9 @@ class ScheduleQuerySet(PrimaryQuerySet["Schedule"]):
         last_run = Fiber.objects.open().filter(
             conversation=OuterRef("conversation"), lane=OuterRef("schedule_id")
         )
-        return self.filter(~Exists(last_run), paused=False, next_run_at__lte=now).order_by("next_run_at")
+        # NOT EXISTS would be planned as a join, which reads all open fibers for each schedule in a burst.
+        idle = self.alias(open_fiber=Subquery(last_run.values("pk")[:1])).filter(open_fiber__isnull=True)
+        return idle.filter(paused=False, next_run_at__lte=now).order_by("next_run_at")
 
 
 class Schedule(models.Model):
@@ -40,6 +43,7 @@ class Schedule(models.Model):
     cron = models.CharField(_("cron"), max_length=MAX_ID_LENGTH, blank=True)
     tz = models.CharField(_("time zone"), max_length=64, blank=True)
     interval = models.DurationField(_("interval"), null=True, blank=True)
+    grace = models.DurationField(_("grace"), null=True, blank=True)  # How late a run may start.
     next_run_at = models.DateTimeField(_("next run"))
     last_run_at = models.DateTimeField(_("last run"), null=True, blank=True)
     paused = models.BooleanField(_("paused"), default=False)
@@ -70,11 +74,7 @@ class Schedule(models.Model):
         """The first occurrence of a repeating schedule that is later than `now`."""
         if self.interval:  # Counted from the last due time, so that lateness does not add up.
             return self.next_run_at + self.interval * max((now - self.next_run_at) // self.interval + 1, 0)
-        # Inside an hour that the clocks repeat, cronsim can give an instant that has passed.
-        occurrences = (at.astimezone(UTC) for at in CronSim(self.cron, now.astimezone(ZoneInfo(self.tz))))
-        if (found := next((at for at in occurrences if at > now), None)) is None:
-            raise ValueError("It never comes due.")
-        return found
+        return _first_occurrence(self.cron, self.tz, now.astimezone(UTC))
 
     def latest_due(self, now: datetime) -> datetime:
         """Which occurrence an overdue schedule's one run stands for: the newest that has passed."""
@@ -84,3 +84,12 @@ class Schedule(models.Model):
             return self.next_run_at
         earlier = CronSim(self.cron, (now + timedelta(seconds=1)).astimezone(ZoneInfo(self.tz)), reverse=True)
         return next(utc for at in earlier if (utc := at.astimezone(UTC)) <= now)
+
+
+@lru_cache(256)  # Schedules that fall due together mostly have the same times.
+def _first_occurrence(cron: str, tz: str, now: datetime) -> datetime:
+    # Inside an hour that the clocks repeat, cronsim can give an instant that has passed.
+    occurrences = (at.astimezone(UTC) for at in CronSim(cron, now.astimezone(ZoneInfo(tz))))
+    if (found := next((at for at in occurrences if at > now), None)) is None:
+        raise ValueError("It never comes due.")
+    return found

@@ -1,35 +1,41 @@
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Self, cast
 
 from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.db import models
-from django.db.models import Q
-from django.db.models.functions import Now
+from django.db.models import F, Q, Subquery
+from django.db.models.functions import Coalesce, Now
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import gettext_noop
 
-from agents_app.models import prepared
+from agents_app.models import operations, prepared
 from agents_app.models.base import JSONTextField
 from agents_app.models.conversation import ERASED_WITH_IT, Conversation
+from agents_app.models.indexes import GuardedIndex
 from agents_app.models.leases import (
     IS_OPEN,
     Leased,
     LeasedQuerySet,
     Status,
-    ledger_constraints,
-    ledger_indexes,
+    leased_constraints,
+    leased_indexes,
 )
-from agents_app.wire.messages import text_of
+from agents_app.wire.messages import output_in, text_of
 from agents_app.wire.text import MAX_ID_LENGTH, Json
 
-if TYPE_CHECKING:
-    from agents_app.models.chunk import ChunkBatch
-    from agents_app.models.usage import UsageQuerySet
+SAFE_ERROR = gettext_noop("The reply could not be completed.")
+OVER_BUDGET = gettext_noop("The budget for replies has been used up.")
 
-
-SAFE_ERROR = "The reply could not be completed."
-OVER_BUDGET = "The budget for replies has been used up."
+# The `error` of a turn that a hand-over ended. The first marks a customer's message as unanswered.
+LEFT_FOR_A_PERSON = "The message was left for a person to answer."
+ANSWERED_BY_A_PERSON = "A person answered instead."
+HANDED_OVER = "The conversation was handed over to a person."
+HANDOVER_CAUSES = (LEFT_FOR_A_PERSON, ANSWERED_BY_A_PERSON, HANDED_OVER)
 
 
 def public_error(cause: str) -> str:
@@ -44,10 +50,14 @@ class Source(models.TextChoices):
     WEBHOOK = "webhook", _("webhook")
     EMAIL = "email", _("email")
     MESSENGER = "messenger", _("messenger")
+    VISITOR = "visitor", _("visitor")
 
 
-UNTRUSTED = (Source.WEBHOOK, Source.EMAIL, Source.MESSENGER)
-"""Sources whose text a stranger wrote."""
+UNTRUSTED = (Source.WEBHOOK, Source.EMAIL, Source.MESSENGER, Source.VISITOR)
+"""Sources whose text may have been written by anyone."""
+
+FROM_CUSTOMERS = (Source.CLIENT, Source.VISITOR, Source.EMAIL, Source.MESSENGER)
+STOPPED_BY_HANDOVER = Q(error__in=HANDOVER_CAUSES) & ~Q(source__in=FROM_CUSTOMERS)
 
 
 class Action(models.TextChoices):
@@ -59,6 +69,7 @@ class Action(models.TextChoices):
     REGENERATE = "regenerate", _("regenerate")
     CONTINUE = "continue", _("continue")
     ANSWER = "answer", _("go on after tool answers")
+    CATCH_UP = "catch-up", _("answer what was left during a hand-over")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,24 +81,41 @@ class TurnResult:
     error: str | None
     message: Json | None
     continuation: bool
+    finish_reason: str | None = None
 
     @property
     def text(self) -> str:
         return text_of(self.message)
 
+    @cached_property
+    def output(self) -> Any:
+        """The answer as the agent's `output_type`. None if the turn did not complete with one."""
+        stored = output_in(self.message) if self.status == Status.COMPLETED else None
+        return stored and operations.runtime.load_output(stored)
+
 
 class SubmissionQuerySet(LeasedQuerySet["Submission"]):
     def next_up(self) -> Self:
         """Of one conversation's turns, the running one or else the oldest waiting one, if any."""
-        return self.open().order_by("-status", "pk")[:1]  # "running" sorts after "pending".
+        # Each is one step in an index. Sorting by status would read the whole queue.
+        running = self.filter(status=Status.RUNNING).order_by().values("pk")[:1]
+        oldest = self.open().order_by("pk").values("pk")[:1]
+        return type(self)(self.model).filter(pk=Coalesce(Subquery(running), Subquery(oldest)))
 
     def live(self) -> Self:
         """Open turns that a person is waiting for."""
         return self.open().filter(typed=True)
 
+    def live_in_order(self) -> Self:
+        # Ordered by the bare column, they would be looked for in the index of all open turns.
+        return self.live().order_by(F("pk") + 0)
+
     def waiting_sends(self) -> Self:
         """Turns that a client asked for, whose messages are not in the history yet."""
-        return self.live().filter(started_version=None, action=Action.APPEND).order_by("pk")
+        return self.live_in_order().filter(started_version=None, action=Action.APPEND)
+
+    def left_for_a_person(self) -> Self:
+        return self.filter(status=Status.SKIPPED, error=LEFT_FOR_A_PERSON)
 
     def named(self, submission_id: str) -> "Submission | None":
         """By submission id or else by request id: they differ only if someone chose one of them."""
@@ -96,7 +124,7 @@ class SubmissionQuerySet(LeasedQuerySet["Submission"]):
 
 
 class Submission(Leased):
-    """One turn, whoever asked for it. Being the conversation's running row is the lock on it."""
+    """One turn, whoever asked for it. A conversation has at most one running row, which acts as its lock."""
 
     conversation = models.ForeignKey(
         Conversation, on_delete=ERASED_WITH_IT, related_name="submissions", db_index=False
@@ -119,6 +147,8 @@ class Submission(Leased):
     )
     metadata = JSONTextField(_("metadata"), null=True, blank=True)
     body = JSONTextField(null=True, blank=True)
+    # The sender's, unless that is the site's default.
+    language = models.CharField(_("language"), max_length=35, blank=True, default="", db_default="")
 
     action = models.CharField(_("action"), max_length=16, choices=Action, default=Action.APPEND)
     target = models.CharField(max_length=MAX_ID_LENGTH, blank=True)
@@ -131,6 +161,9 @@ class Submission(Leased):
     base = JSONTextField(null=True, blank=True, editable=False)  # The message that a continuation extends.
     reply = JSONTextField(_("reply"), null=True, blank=True)  # As this turn left it.
     continuation = models.BooleanField(_("continuation"), default=False)
+    finish_reason = models.CharField(_("finish reason"), max_length=16, blank=True, default="", db_default="")
+
+    retried_at = models.DateTimeField(null=True, blank=True, editable=False)
 
     # The conversation's versions at which clients were told that the turn began and ended.
     started_version = models.BigIntegerField(null=True, blank=True, editable=False)
@@ -138,35 +171,37 @@ class Submission(Leased):
     # The length of the chunk log at the last interruption, and the last attempt that had lengthened it.
     interrupted_at_chunk = models.PositiveIntegerField(null=True, blank=True, editable=False)
     progressed_in_attempt = models.PositiveIntegerField(default=0, editable=False)
-    # The conversation whose line this turn is waiting on, to detect cycles.
+    # When a provider that turned the turn away is asked again. Clients show the wait.
+    model_retry_at = models.DateTimeField(null=True, blank=True, editable=False)
+    # The conversation whose queue this turn is waiting on, to detect deadlocks.
     waits_for = models.BigIntegerField(null=True, blank=True, editable=False)
 
     objects = SubmissionQuerySet.as_manager()
-
-    if TYPE_CHECKING:
-        chunks: models.QuerySet[ChunkBatch]
-        usage: UsageQuerySet
 
     class Meta:
         verbose_name = _("submission")
         verbose_name_plural = _("submissions")
         default_permissions = ("view", "change")
         indexes = [
-            models.Index(fields=["conversation", "id"], condition=IS_OPEN, name="agents_turn_line"),
-            *ledger_indexes("turn"),
-            models.Index(
-                fields=["status", "id"],
-                condition=Q(finished_at__isnull=False) & ~Q(status=Status.COMPLETED),
-                name="agents_turn_trouble",
+            GuardedIndex(
+                fields=["conversation", "id"],
+                condition=IS_OPEN,
+                guard=Q(conversation__isnull=False),
+                name="agents_turn_line",
             ),
-            models.Index(fields=["conversation"], condition=IS_OPEN & Q(typed=True), name="agents_turn_live"),
+            *leased_indexes("turn"),
+            models.Index(  # With one column to match, SQLite would as soon take an index of all turns.
+                fields=["conversation", "finished_at"],
+                condition=IS_OPEN & Q(typed=True),
+                name="agents_turn_typed",
+            ),
             models.Index(fields=["conversation", "ended_version"], name="agents_turn_ends"),
             models.Index(
                 fields=["user", "created_at"], condition=Q(user__isnull=False), name="agents_turn_senders"
             ),
         ]
         constraints = [
-            *ledger_constraints("turn"),
+            *leased_constraints("turn"),
             models.UniqueConstraint(
                 fields=["conversation"], condition=Q(status=Status.RUNNING), name="agents_one_running_turn"
             ),
@@ -184,11 +219,28 @@ class Submission(Leased):
         return self.started_version is not None
 
     @property
+    def stopped_by_handover(self) -> bool:
+        """A person answers a customer in the agent's place, but nobody does the work of the site's turns."""
+        return self.error in HANDOVER_CAUSES and self.source not in FROM_CUSTOMERS
+
+    @property
+    def can_retry(self) -> bool:
+        return self.status == Status.ERROR or self.stopped_by_handover
+
+    @property
+    def queued_at(self) -> datetime:
+        return self.retried_at or self.created_at
+
+    @property
+    def typed_message_ids(self) -> list[str]:
+        return [message["id"] for message in self.messages] if self.typed else []
+
+    @property
     def public_error(self) -> str | None:
         return public_error(self.error) if self.status == Status.ERROR else None
 
     @property
-    def setbacks(self) -> int:
+    def attempts_without_progress(self) -> int:
         return max(self.attempts - self.progressed_in_attempt - 1, 0)
 
     @property
@@ -202,6 +254,7 @@ class Submission(Leased):
             error=self.error or None,
             message=self.reply,
             continuation=self.continuation,
+            finish_reason=self.finish_reason or None,
         )
 
     def chunk_bodies(self, since: int = 0) -> list[str]:
@@ -212,16 +265,20 @@ class Submission(Leased):
         return bodies
 
     def reopen(self, **fields: Any) -> None:
-        """Put this turn back in line, with a fresh budget of attempts."""
+        """Put this turn back in the queue, with its count of attempts reset and its failure on record."""
         self.chunks.all().delete()
+        self.steps.all().delete()  # Replayed, they would fail in the same way.
         Submission.objects.filter(pk=self.pk).update(
             **{
                 "status": Status.PENDING,
                 "lease_token": None,
                 "claimable_at": Now(),
                 "overdue": False,
+                "earlier_failures": self.failures_so_far(),
+                "retried_at": timezone.now(),
+                "started_at": None,
                 **dict.fromkeys(["claims", "handovers", "progressed_in_attempt"], 0),
-                **dict.fromkeys(["error", "traceback"], ""),
+                **dict.fromkeys(["error", "traceback", "finish_reason"], ""),
                 **dict.fromkeys(
                     ["reply", "finished_at", "started_version", "ended_version", "interrupted_at_chunk"]
                 ),
@@ -232,31 +289,18 @@ class Submission(Leased):
 
     def wait(self, *, timeout: float | None = None) -> TurnResult:
         """Block until the turn ends. On `TimeoutError` the turn goes on."""
-        from agents_app.runtime import deadlocks, waiting
-
-        deadlocks.refuse_on_event_loop("wait", "await_result")
-        return waiting.for_result(self, timeout=timeout).block()
+        return cast(TurnResult, operations.runtime.wait(self, timeout))
 
     async def await_result(self, *, timeout: float | None = None) -> TurnResult:
-        """The async twin of `wait`, whose usual name is a keyword."""
-        from agents_app.runtime import waiting
-
-        return await (await sync_to_async(waiting.for_result)(self, timeout=timeout))
+        """The async variant of `wait`, whose usual name is a keyword."""
+        return cast(TurnResult, await operations.runtime.await_result(self, timeout))
 
     def retry(self) -> bool:
-        """Run a failed turn again, under the same ids and key. Returns False if it has not failed."""
-        from agents_app.runtime import submitting
-
-        return submitting.retry(self)
+        """Repeat a turn that failed or that a hand-over stopped, and its callback. False for any other."""
+        return operations.runtime.retry(self)
 
     async def aretry(self) -> bool:
         return await sync_to_async(self.retry)()
-
-
-@prepared.select
-def line_of(conversation: int) -> SubmissionQuerySet:
-    """The conversation's open turns, oldest first."""
-    return Submission.objects.open().filter(conversation=conversation).order_by("pk")
 
 
 @prepared.select
@@ -265,6 +309,6 @@ def turns_named(conversation: int, name: str, *, field: str) -> SubmissionQueryS
 
 
 @prepared.select
-def _batches(submission: int, since: int) -> "models.QuerySet[ChunkBatch, tuple[int, str]]":
-    rows: models.QuerySet[ChunkBatch] = apps.get_model("agents_app", "ChunkBatch").objects.order_by("end")
+def _batches(submission: int, since: int) -> models.QuerySet[Any, tuple[int, str]]:
+    rows: models.QuerySet[Any] = apps.get_model("agents_app", "ChunkBatch").objects.order_by("end")
     return rows.filter(submission=submission, end__gt=since).values_list("end", "lines")

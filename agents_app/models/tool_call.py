@@ -11,6 +11,8 @@ from agents_app.models import prepared
 from agents_app.models.base import JSONTextField, PrimaryQuerySet
 from agents_app.models.conversation import ERASED_WITH_IT, Conversation
 from agents_app.models.submission import Action, Submission
+from agents_app.wire.messages import call_that_gave, given_by
+from agents_app.wire.reply import Reply
 from agents_app.wire.text import MAX_ID_LENGTH, Json
 
 
@@ -24,16 +26,16 @@ class CallStatus(models.TextChoices):
     DENIED = "denied", _("denied")
 
 
-QUESTIONS = (CallStatus.NEEDS_APPROVAL, CallStatus.NEEDS_RESULT)
-UNFINISHED = (*QUESTIONS, CallStatus.READY, CallStatus.RUNNING)
+AWAITING_ANSWER = (CallStatus.NEEDS_APPROVAL, CallStatus.NEEDS_RESULT)
+UNFINISHED = (*AWAITING_ANSWER, CallStatus.READY, CallStatus.RUNNING)
 
 
 class ToolCallQuerySet(PrimaryQuerySet["ToolCall"]):
-    def questions(self) -> Self:
+    def awaiting_answer(self) -> Self:
         return self.filter(expires_at__isnull=False)
 
     def approvals(self) -> Self:
-        return self.questions().filter(status=CallStatus.NEEDS_APPROVAL).order_by("pk")
+        return self.awaiting_answer().filter(status=CallStatus.NEEDS_APPROVAL).order_by("pk")
 
     def expired(self) -> Self:
         return self.filter(expires_at__lte=Now())
@@ -42,9 +44,9 @@ class ToolCallQuerySet(PrimaryQuerySet["ToolCall"]):
         return self.filter(status__in=UNFINISHED)
 
     def all_answered(self, message_id: str) -> list["ToolCall"]:
-        """The questions that hold a reply up, provided that none of them is still open."""
+        """The calls that a reply was waiting for, or an empty list if any of them is still pending."""
         calls = list(self.filter(message_id=message_id, holds_reply=True).order_by("pk"))
-        return [] if any(call.status in QUESTIONS for call in calls) else calls
+        return [] if any(call.status in AWAITING_ANSWER for call in calls) else calls
 
 
 class ToolCall(models.Model):
@@ -61,12 +63,14 @@ class ToolCall(models.Model):
     provider_metadata = JSONTextField(null=True, blank=True)
     status = models.CharField(_("status"), max_length=16, choices=CallStatus)
     output = JSONTextField(_("result"), null=True, blank=True)  # For a failed call, the safe text.
+    parts = JSONTextField(null=True, blank=True, editable=False)  # The result's files and sources.
     error = models.TextField(_("error"), blank=True)
     traceback = models.TextField(_("traceback"), blank=True)
 
     needs_approval = models.BooleanField(default=False, editable=False)
     permission = models.CharField(_("permission"), max_length=MAX_ID_LENGTH, blank=True)
-    expires_at = models.DateTimeField(_("expires"), null=True, blank=True)  # Set while the question is open.
+    allow_self_approval = models.BooleanField(default=True, db_default=True, editable=False)
+    expires_at = models.DateTimeField(_("expires"), null=True, blank=True)  # Set while the call is pending.
     approved = models.BooleanField(_("approved"), null=True, blank=True)
     answered_by = models.ForeignKey(
         settings.AUTH_USER_MODEL,
@@ -77,7 +81,7 @@ class ToolCall(models.Model):
         related_name="+",
     )
     answered_at = models.DateTimeField(_("answered"), null=True, blank=True)
-    # A question holds its reply up until one continuation has been queued for it and its siblings.
+    # True for a pending call until one continuation has been queued for all the calls of its message.
     holds_reply = models.BooleanField(default=False, editable=False)
     auto_continue = models.BooleanField(default=True, editable=False)
     created_at = models.DateTimeField(_("created"), default=timezone.now, editable=False)
@@ -98,8 +102,8 @@ class ToolCall(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["conversation", "call_id"], name="agents_one_call_per_id"),
             models.CheckConstraint(
-                condition=Q(status__in=QUESTIONS, expires_at__isnull=False)
-                | (~Q(status__in=QUESTIONS) & Q(expires_at=None)),
+                condition=Q(status__in=AWAITING_ANSWER, expires_at__isnull=False)
+                | (~Q(status__in=AWAITING_ANSWER) & Q(expires_at=None)),
                 name="agents_open_questions_expire",
             ),
         ]
@@ -108,12 +112,20 @@ class ToolCall(models.Model):
         return f"{self.tool} {self.call_id}"
 
     def move_to(self, status: CallStatus, **fields: Any) -> None:
-        fields.update(status=status, expires_at=None)
+        fields = {"status": status, "expires_at": None, **fields}
         ToolCall.objects.filter(pk=self.pk).update(**fields)
         for name, value in fields.items():
             setattr(self, name, value)
 
-    def chunks_since(self, state: str | None) -> list[Json]:
+    def chunks_missing_from(self, reply: Reply) -> list[Json]:
+        """The chunks that bring a reply up to what the row says."""
+        chunks = self._chunks_since(reply.tool_state(self.call_id))
+        if self.parts:
+            present = sum(call_that_gave(part) == self.call_id for part in reply.message["parts"])
+            chunks += [given_by(self.call_id, part) for part in self.parts[present:]]
+        return chunks
+
+    def _chunks_since(self, state: str | None) -> list[Json]:
         """The chunks that bring this call's part from `state` to what the row says."""
         ids = {"toolCallId": self.call_id}
         approval = {**ids, "approvalId": self.call_id}
@@ -143,7 +155,7 @@ class ToolCall(models.Model):
 
 
 def calls_concerning(turn: Submission) -> list[ToolCall]:
-    """The calls that a turn must see through: those of its reply, and those it was queued to answer."""
+    """The calls that a turn must finish: those of its reply, and those whose answers it was queued for."""
     message_ids = [turn.reply_id, turn.target] if turn.action == Action.ANSWER else [turn.reply_id]
     return _of_messages(turn.conversation_id, message_ids)
 

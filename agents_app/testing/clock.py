@@ -6,7 +6,8 @@ from django.db.models import F
 from django.utils import timezone
 
 from agents_app.models import Fiber, FiberStep, Submission, ToolCall
-from agents_app.runtime import arguments, clock
+from agents_app.runtime.definitions import arguments
+from agents_app.runtime.process import clock
 
 
 class Clock:
@@ -17,11 +18,11 @@ class Clock:
         """Let time pass. What then falls due runs at the next `drain()`."""
         passed = timedelta(seconds=arguments.seconds(duration, "The time to pass"))
         clock.ahead += passed
-        # These go by the database's clock, which cannot be moved, so their deadlines are.
-        for ledger in (Submission, Fiber):
-            ledger.objects.open().filter(lease_token=None).update(claimable_at=F("claimable_at") - passed)
+        # These use the database's clock, which cannot be moved, so move their deadlines instead.
+        for model in (Submission, Fiber):
+            model.objects.open().filter(lease_token=None).update(claimable_at=F("claimable_at") - passed)
         FiberStep.objects.update(wake_at=F("wake_at") - passed)
-        ToolCall.objects.questions().update(expires_at=F("expires_at") - passed)
+        ToolCall.objects.awaiting_answer().update(expires_at=F("expires_at") - passed)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from django.db.models.functions import Now
 
 from agents_app.models import Fiber, Submission
 from agents_app.models.base import alias
-from agents_app.runtime import db
+from agents_app.runtime.process import compat, db
 from agents_app.testing.draining import supervisor
 
 
@@ -26,9 +26,9 @@ def replay_with_crashes(scenario: Callable[[], object]) -> int:
         crash = _Crash(after_commits=crashes)
         token = supervisor.set(crash.supervise)
         try:
-            with _undone():
+            with _rolled_back():
                 scenario()
-        except BaseException as error:  # pytest's own failures are no `Exception`.
+        except BaseException as error:  # pytest's own failures do not derive from `Exception`.
             if crash.statement:
                 error.add_note(f"The runner died before commit {crashes + 1}, which held: {crash.statement}")
             raise
@@ -42,10 +42,10 @@ def replay_with_crashes(scenario: Callable[[], object]) -> int:
 
 
 @contextmanager
-def _undone() -> Iterator[None]:
+def _rolled_back() -> Iterator[None]:
     outbox: list[Any] = getattr(mail, "outbox", [])
     sent, atomic = len(outbox), db.atomic()
-    atomic._from_testcase = True  # type: ignore[attr-defined]
+    compat.mark_as_test_case(atomic)
     with atomic:
         yield
         transaction.set_rollback(True, using=alias())
@@ -66,15 +66,15 @@ class _Crash:
         if not self.statement:
             self._depth = len(self._connection.savepoint_ids)
             with self._connection.execute_wrapper(self._execute):
-                async_to_sync(self._until_death)(work)
+                async_to_sync(self._run_until_crash)(work)
             if not self.statement:
                 return
             self._connection.needs_rollback = False
-            for ledger in (Submission, Fiber):
-                ledger.objects.exclude(lease_token=None).update(claimable_at=Now(), overdue=True)
+            for model in (Submission, Fiber):
+                model.objects.exclude(lease_token=None).update(claimable_at=Now(), overdue=True)
         work()
 
-    async def _until_death(self, work: Callable[[], None]) -> None:
+    async def _run_until_crash(self, work: Callable[[], None]) -> None:
         """Gives the work a loop, so that all of its tasks can be ended together."""
         self._loop, self._supervising = asyncio.get_running_loop(), asyncio.current_task()
         try:
@@ -93,11 +93,11 @@ class _Crash:
         return tasks
 
     def _execute(self, execute: Callable[..., Any], sql: str, *arguments: Any) -> Any:
-        verb = sql.split(None, 1)[0].upper()
+        keyword = sql.split(None, 1)[0].upper()
         outermost = not any(self._connection.savepoint_ids[self._depth :])
-        if verb in ("INSERT", "UPDATE", "DELETE"):
+        if keyword in ("INSERT", "UPDATE", "DELETE"):
             self._uncommitted = sql
-        if verb == "ROLLBACK" and outermost:
+        if keyword == "ROLLBACK" and outermost:
             self._uncommitted = ""
         if not self.statement and outermost and self._uncommitted:
             written, self._uncommitted = self._uncommitted, ""
@@ -105,9 +105,9 @@ class _Crash:
             if self._commits_left < 0:
                 self.statement = written[:200]
                 self._loop.call_soon_threadsafe(self._kill_tasks)
-                if verb == "RELEASE":
+                if keyword == "RELEASE":
                     execute(sql.replace("RELEASE", "ROLLBACK TO", 1), *arguments)
                 raise asyncio.CancelledError
-        if self.statement and verb not in ("ROLLBACK", "RELEASE"):
+        if self.statement and keyword not in ("ROLLBACK", "RELEASE"):
             raise asyncio.CancelledError
         return execute(sql, *arguments)

@@ -1,22 +1,28 @@
 """Whatever a handler yields, turned into one well-formed stream of chunks."""
 
+import json
 from collections.abc import Callable, Iterable
 
 from agents_app.exceptions import InvalidInput
 from agents_app.wire.messages import new_id
+from agents_app.wire.pending import is_plain_delta
 from agents_app.wire.reply import Reply
-from agents_app.wire.text import Json, dumps
+from agents_app.wire.text import Json, checked_dumps
+
+
+class Aborted(Exception):
+    """The handler yielded an `abort` chunk, with this reason."""
 
 
 class Composer:
-    """Writes each chunk's JSON to `write`, once `reply` has accepted it.
+    """Writes each chunk to `write`, once `reply` has accepted it.
 
-    `resumed` says that an earlier attempt began the stream. A text that it left open is
-    carried on, so that a crash leaves no seam in the middle of a sentence.
+    `resumed` means that an earlier attempt began the stream. A text part that it left open is continued, so
+    that a crash does not split a sentence in two.
     """
 
     def __init__(
-        self, reply: Reply, write: Callable[[str], None], *, continuation: bool, resumed: bool
+        self, reply: Reply, write: Callable[[Json], None], *, continuation: bool, resumed: bool
     ) -> None:
         self.reply = reply
         self._write = write
@@ -36,6 +42,8 @@ class Composer:
             raise InvalidInput(f"A reply is made of strings and chunk dicts, not {type(item).__name__}.")
         elif item.get("type") == "error":
             raise InvalidInput(f"The reply reported an error: {item.get('errorText')}")
+        elif item.get("type") == "abort":
+            raise Aborted(item.get("reason") or "")
         elif item.get("type") == "finish":
             self._finish = item
         elif item.get("type") == "start":
@@ -63,18 +71,20 @@ class Composer:
         self._add_chunk({"type": "text-delta", "id": self._loose_text, "delta": text})
 
     def _add_chunk(self, chunk: Json) -> None:
-        if self._resuming and self._joins_up(chunk):
+        if self._resuming and self._continues_open_text(chunk):
             return
         if self._renamed and chunk.get("type") in ("text-delta", "text-end"):
             chunk = {**chunk, "id": self._renamed.get(chunk.get("id", ""), chunk.get("id"))}
         if chunk.get("type") == "start-step":
             self._end_step()
+        elif chunk.get("type") == "reset-step":
+            self._renamed.clear()
         if self._start is not None:
             start, self._start = self._start, None
             self._emit([start])
         self._emit([chunk])
 
-    def _joins_up(self, chunk: Json) -> bool:
+    def _continues_open_text(self, chunk: Json) -> bool:
         """Absorb the chunks that would open a new text where the last attempt left one open."""
         open_text = self.reply.open_text_id
         if open_text and chunk.get("type") == "start-step":
@@ -96,6 +106,7 @@ class Composer:
 
     def _emit(self, chunks: Iterable[Json]) -> None:
         for chunk in chunks:
-            body = dumps(chunk)
-            self.reply.replay([body])  # From the JSON, so the handler's later edits to its dict are not seen.
-            self._write(body)
+            # A copy, so that the handler's later edits to its dict are not seen.
+            own = chunk if is_plain_delta(chunk) else json.loads(checked_dumps(chunk, "A chunk"))
+            self.reply.apply(own)
+            self._write(own)

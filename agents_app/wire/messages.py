@@ -1,12 +1,16 @@
 """Messages in the AI SDK's `UIMessage` shape."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from uuid import uuid4
 
 from agents_app.exceptions import InvalidInput
 from agents_app.wire.text import Json, identifier, json_copy
 
 Messages = str | Json | Sequence[str | Json]
+
+OUTPUT_PART = "data-agents-output"
+"""The type of the last part of a reply that has a typed result."""
 
 
 def new_id() -> str:
@@ -40,15 +44,39 @@ def tool_name(part: Json) -> str:
     return str(part.get("toolName") or part["type"].removeprefix("tool-"))
 
 
+def given_by(call_id: str, part: Json) -> Json:
+    """Marks a file or a source as part of a tool's result."""
+    return {**part, "providerMetadata": {"agents": {"toolCallId": call_id}}}
+
+
+def call_that_gave(part: Json) -> str | None:
+    match part:
+        case {"providerMetadata": {"agents": {"toolCallId": str(call_id)}}}:
+            return call_id
+    return None
+
+
 def text_of(message: Json | None) -> str:
     parts = message["parts"] if message else []
     return "\n\n".join(part["text"] for part in parts if part["type"] == "text" and part["text"])
 
 
-def as_messages(value: object, *, max_bytes: int | None = None) -> list[Json]:
+def final_text(message: Json) -> str:
+    """The text of a reply's last step, after any tool call."""
+    last = takewhile(lambda part: part["type"] != "step-start" and not is_tool(part), message["parts"][::-1])
+    return "".join([part["text"] for part in last if part["type"] == "text"][::-1])
+
+
+def output_in(message: Json | None) -> Json | None:
+    """The typed result that a reply ends on, as it is stored."""
+    parts = message["parts"] if message else []
+    return parts[-1]["data"] if parts and parts[-1]["type"] == OUTPUT_PART else None
+
+
+def as_messages(value: object, *, max_bytes: int | None = None, max_values: int | None = None) -> list[Json]:
     """Checked copies of a string, a message or a list of either, each with an id."""
     items = value if isinstance(value, list | tuple) else [value]
-    messages = [_as_message(item, max_bytes) for item in items]
+    messages = [_as_message(item, max_bytes, max_values) for item in items]
     seen: set[str] = set()
     for message in messages:
         if message["id"] in seen:
@@ -57,12 +85,12 @@ def as_messages(value: object, *, max_bytes: int | None = None) -> list[Json]:
     return messages
 
 
-def _as_message(value: object, max_bytes: int | None) -> Json:
+def _as_message(value: object, max_bytes: int | None, max_values: int | None) -> Json:
     if isinstance(value, str):
         value = user_message(value)
     if not isinstance(value, dict):
         raise InvalidInput(f"A message must be a string or a dict, not {type(value).__name__}.")
-    message: Json = json_copy(value, "A message", max_bytes=max_bytes)
+    message: Json = json_copy(value, "A message", max_bytes=max_bytes, max_values=max_values)
     message["id"] = new_id() if message.get("id") is None else identifier(message["id"], "A message's id")
     role_of(message)
     if not isinstance(message.get("parts"), list):

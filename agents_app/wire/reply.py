@@ -10,7 +10,8 @@ from agents_app.wire.text import Json
 
 UNFINISHED_CALL = "The call was cut off before it ran."
 
-_WHOLE_PARTS = {"file", "reasoning-file", "source-url", "source-document", "custom"}
+_WHOLE_PARTS = {"file", "reasoning-file", "source-url", "source-document", "custom", "steering-message"}
+_FINISH_REASONS = ("stop", "length", "content-filter", "tool-calls", "error", "other")
 _STATE_AFTER = {
     "tool-input-start": "input-streaming",
     "tool-input-available": "input-available",
@@ -24,22 +25,18 @@ _STATE_AFTER = {
 
 
 class Reply:
-    """An assistant message in the making. Given a `base`, the chunks extend a copy of it."""
+    """An assistant message that is built from chunks. Given a `base`, the chunks extend a copy of it."""
 
     def __init__(self, message_id: str, base: Json | None = None) -> None:
         self._message: Json = deepcopy(base or {"id": message_id, "role": "assistant", "parts": []})
         self._parts: list[Json] = self._message["parts"]
         # Deltas are joined when read: appending each to the text would take quadratic time.
         self._open: dict[tuple[str, str], tuple[Json, list[str]]] = {}
-        self._tools: dict[str, Json] = {part["toolCallId"]: part for part in self._parts if is_tool(part)}
-        self._data = {
-            (part["type"], str(part["id"])): part
-            for part in self._parts
-            if part["type"].startswith("data-") and part.get("id") is not None
-        }
+        self._index_parts()
         self._inherited = len(self._parts)
         self.in_step = False
         self.finished = False
+        self.finish_reason = ""
 
     def replay(self, bodies: Iterable[str]) -> "Reply":
         for body in bodies:
@@ -99,12 +96,32 @@ class Reply:
             self.in_step = kind == "start-step"
             if self.in_step:
                 self._parts.append({"type": "step-start"})
+        elif kind == "reset-step":
+            self._reset_step()
         elif kind in ("start", "finish", "message-metadata"):
             self.finished = kind == "finish"
+            if self.finished and (reason := chunk.get("finishReason")):
+                self.finish_reason = reason if reason in _FINISH_REASONS else "other"
             if (metadata := chunk.get("messageMetadata")) is not None:
                 self._message["metadata"] = _merge(self._message.get("metadata"), metadata)
         else:
             raise InvalidInput(f"{kind!r} is not a type of chunk.")
+
+    def _index_parts(self) -> None:
+        self._tools: dict[str, Json] = {part["toolCallId"]: part for part in self._parts if is_tool(part)}
+        self._data = {
+            (part["type"], str(part["id"])): part
+            for part in self._parts
+            if part["type"].startswith("data-") and part.get("id") is not None
+        }
+
+    def _reset_step(self) -> None:
+        parts = self.message["parts"]
+        while parts and parts[-1]["type"] != "step-start":
+            parts.pop()
+        self._open.clear()
+        self._index_parts()
+        self._inherited = min(self._inherited, len(parts))
 
     def _apply_text(self, chunk: Json) -> None:
         kind, _, phase = chunk["type"].partition("-")

@@ -1,17 +1,19 @@
 """What a site subclasses to make a bot."""
 
+import inspect
 from typing import Any, Self
 
 from chat_sdk import Chat, Message
 
 from agents_app.agent import Agent
+from agents_app.async_variants import async_variant, blocking
 from agents_app.exceptions import GiveUp
-from agents_app.models import Submission
-from agents_app.runtime import user_code
-from agents_app.twins import blocking, twin
+from agents_app.models import Submission, ToolCall
+from agents_app.runtime.definitions.tools import Tool
+from agents_app.runtime.execution import user_code
 from agents_app.wire.text import Json
 from chat_state.adapter import create_chat_sdk_state
-from chat_state.bridge import chats, inbox, posting, replies, threads
+from chat_state.bridge import approvals, chats, inbox, posting, replies, threads
 from chat_state.bridge.intake import InboxChat
 
 
@@ -33,6 +35,14 @@ class MessengerAgent(Agent):
         """Asked of the bot before a message is stored. `is_mention` covers all ways of addressing it."""
         return bool(message.is_mention) and message.author.is_bot is not True
 
+    def get_messenger_user(self, platform: str, user_id: str) -> Any:
+        """The site's user for a platform's, or None. Override it to have approvals asked with buttons."""
+        return None
+
+    def get_messenger_tenant(self, message: Message, installation_id: str | None) -> Any:
+        """The tenant for the message's thread, if that has none yet. By default, threads have the bot's."""
+        return None
+
     @blocking
     def create_chat(self) -> Any:
         """Build the bot's `Chat`. Add handlers to this one, or return your own to do without the bridge."""
@@ -40,15 +50,17 @@ class MessengerAgent(Agent):
 
     async def aget_chat(self) -> Chat:
         """The bot's `Chat` for the running event loop, started."""
-        return await chats.get(await twin(self._bot_itself)())
+        async with chats.using(await async_variant(self._bot_itself)()) as chat:
+            return chat
 
     @blocking
     def for_thread(self, thread_id: str) -> Self:
         """The conversation of one of this bot's threads. Its replies are posted there."""
-        return self._bot_itself().sub_agent(type(self), threads.name_for(thread_id))
+        bot = self._bot_itself()
+        return bot.sub_agent(type(self), threads.name_for(bot, thread_id))
 
     async def afor_thread(self, thread_id: str) -> Self:
-        return await twin(self.for_thread)(thread_id)
+        return await async_variant(self.for_thread)(thread_id)
 
     def _bot_itself(self) -> "MessengerAgent":
         bot = self.parent if threads.is_thread(self) else self
@@ -60,8 +72,34 @@ class MessengerAgent(Agent):
         if threads.is_thread(self):
             replies.record(self, submission)
 
+    def _deliver_staff_reply(self, message_id: str, name: str, text: str) -> None:
+        if threads.is_thread(self):
+            replies.record_from_staff(self, message_id, name, text)
+        else:
+            super()._deliver_staff_reply(message_id, name, text)
+
+    def _approval_changed(self, call: ToolCall) -> None:
+        if threads.is_thread(self) and self._has_messenger_users():
+            approvals.record(self, call)
+
+    def _is_sender(self, submission: Submission, user: Any) -> bool:
+        return approvals.is_sender(self, submission, user)
+
+    def _has_messenger_users(self) -> bool:
+        return self._has_messenger_hook("get_messenger_user")
+
+    def _has_messenger_hook(self, name: str) -> bool:
+        hook = inspect.getattr_static(self, name)  # A bot's tool may have the same name.
+        return hook is not vars(MessengerAgent)[name] and not isinstance(hook, Tool)
+
+    async def _show_approval(self, payload: Json) -> None:
+        await approvals.show(self, payload)
+
     async def _take_messages(self, payload: Json) -> None:
         await inbox.take(self)
 
     async def _post_reply(self, payload: Json) -> None:
-        await posting.deliver(self, payload)
+        await posting.deliver(self, replies.GrowingText(self, payload))
+
+    async def _post_staff_reply(self, payload: Json) -> None:
+        await posting.deliver(self, replies.WholeText(payload["text"]))

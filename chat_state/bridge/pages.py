@@ -1,31 +1,16 @@
-"""A reply's Markdown, made harmless and cut into messages that a platform takes."""
+"""Splits a reply's Markdown into messages that fit a platform's limit."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from agents_app.wire.text import plain
+from chat_state.bridge import mentions
 
-# The start of what notifies a crowd on Slack, Discord or Google Chat, or of the SDK's way to spell any word.
-_BROADCAST = re.compile(
-    r"<(?=\\?!(?:channel|everyone|group|here|subteam)|@&|users/all)|@(?=(?:channel|everyone|here)\b(?!\.\w))"
-    r"|\{(?=\{emoji:)",
-    re.IGNORECASE,
-)
-_MAY_BECOME_ONE = re.compile(r"(?:[<@{][\w\\!@&/.{]{0,10}|[\ud800-\udbff])\Z")
 _FENCE = re.compile(r"^ {0,3}(`{3,10}|~{3,10})([^`\n]{0,40})$", re.MULTILINE)
 
 EARLIEST_CUT = 0.75
 SETTLED = 0.65
 """Where a page's length is its number of characters, it is never cut within this share of the limit."""
-
-
-def defused(text: str, *, is_whole: bool) -> str:
-    """A zero-width space breaks each broadcast. The result for a prefix is a prefix of the whole's result."""
-    held = None if is_whole else _MAY_BECOME_ONE.search(text, max(len(text) - 11, 0))
-    end = held.start() if held else len(text)
-    marks = [found.end() for found in _BROADCAST.finditer(text) if found.start() < end]
-    return plain("\u200b".join(text[a:b] for a, b in zip([0, *marks], [*marks, end], strict=True)))
 
 
 @dataclass(frozen=True)
@@ -47,6 +32,8 @@ def page_at(text: str, start: int, *, is_whole: bool, limit: int, length: Callab
         markdown = opening + text[start:end]
         if fence:
             markdown += fence[1] if markdown.endswith("\n") else f"\n{fence[1]}"
+        if start or not is_last:  # A cut can turn code into prose.
+            markdown = mentions.escape(markdown, is_whole=True)
         if length(markdown) <= limit or room == 1:
             break
         room = max(int(min(room, end - start) * 0.9), 1)

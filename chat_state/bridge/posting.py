@@ -6,24 +6,20 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from chat_sdk import PostableMarkdown
 from chat_sdk.shared.errors import AdapterRateLimitError
 
 from agents_app.exceptions import GiveUp
-from agents_app.wire.text import Json
 from chat_state.bridge import pages, platforms, threads
-from chat_state.bridge.platforms import Platform, Refusal
-from chat_state.bridge.replies import GrowingText
-
-if TYPE_CHECKING:
-    from chat_state.bridge.agent import MessengerAgent
+from chat_state.bridge.bot import Bot
+from chat_state.bridge.platforms.base import Platform, Refusal
+from chat_state.bridge.replies import Text
 
 logger = logging.getLogger(__name__)
 
 SHORTEST_LIMIT = 200
-PATIENCE_SECONDS = 60  # With rate limits, in all, before the attempt gives its worker back.
+MAX_WAIT_SECONDS = 60  # The total wait for rate limits, after which the attempt fails and frees its slot.
 READ_GAP = 0.1
 
 
@@ -38,18 +34,14 @@ class Progress:
     """The id of the message that is still growing."""
 
 
-async def deliver(conversation: "MessengerAgent", payload: Json) -> None:
-    reply = GrowingText(conversation, payload)
+async def deliver(conversation: Bot, reply: Text) -> None:
     await reply.grow()
     if reply.text or not reply.is_whole:
-        async with threads.reaching(conversation) as (platform, thread_id):
-            await _Poster(conversation, reply, platform, thread_id).run()
+        await threads.on_platform(conversation, lambda *where: _Poster(conversation, reply, *where).run())
 
 
 class _Poster:
-    def __init__(
-        self, conversation: "MessengerAgent", reply: GrowingText, platform: Platform, thread_id: str
-    ) -> None:
+    def __init__(self, conversation: Bot, reply: Text, platform: Platform, thread_id: str) -> None:
         self._fiber = conversation.fiber
         self._reply, self._platform, self._thread_id = reply, platform, thread_id
         self._progress = Progress(**(self._fiber.snapshot or {"limit": platform.limit}))
@@ -59,25 +51,25 @@ class _Poster:
         self._shown = ""
         self._refused: pages.Page | None = None
         self._next_write = 0.0
-        self._patience: float = PATIENCE_SECONDS
+        self._seconds_left: float = MAX_WAIT_SECONDS
 
     async def run(self) -> None:
         await self._save()
         while self._interval is None and not self._reply.is_whole:
-            await self._read_on()
+            await self._wait_for_text()
         while not (self._reply.is_whole and self._progress.posted >= len(self._reply.text)):
             page = self._page()
-            is_news = page.markdown.strip() and page.markdown != self._shown and page != self._refused
-            if is_news and self._may_stream and not self._reply.is_whole:
+            has_new_text = page.markdown.strip() and page.markdown != self._shown and page != self._refused
+            if has_new_text and self._may_stream and not self._reply.is_whole:
                 await self._stream()
-            elif is_news:
+            elif has_new_text:
                 await self._write(page)
             elif page.end is not None:
                 await self._finish_page(page.end)
             else:
-                await self._read_on()
+                await self._wait_for_text()
 
-    async def _read_on(self) -> None:
+    async def _wait_for_text(self) -> None:
         await asyncio.sleep(max(self._next_write - time.monotonic(), READ_GAP))
         await self._reply.grow()
 
@@ -98,7 +90,7 @@ class _Poster:
                 if piece := page.markdown[sent : int(self._progress.limit * pages.SETTLED)]:
                     sent += len(piece)
                     yield piece
-                await self._read_on()
+                await self._wait_for_text()
             yield page.markdown[sent:]
 
         try:
@@ -125,9 +117,9 @@ class _Poster:
             self._shown = page.markdown
         except AdapterRateLimitError as error:
             pause = max(error.retry_after or 1, pause)
-            if (patience := self._patience - pause) < 0:
+            if (left := self._seconds_left - pause) < 0:
                 raise
-            self._patience = patience
+            self._seconds_left = left
         except Exception as error:
             self._recover(error, page)
         self._next_write = time.monotonic() + pause

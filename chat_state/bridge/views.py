@@ -2,18 +2,18 @@
 
 import asyncio
 import logging
+from typing import Any
 
-from django.conf import settings
 from django.contrib.auth.decorators import login_not_required
-from django.db import transaction
 from django.http import Http404, HttpRequest, HttpResponse
 from django.views.decorators.csrf import csrf_exempt
 
 from agents_app.exceptions import InvalidInput, UnknownAgent
 from agents_app.models import Conversation
 from agents_app.models.conversation import Address
-from agents_app.runtime import db, home
-from agents_app.runtime.agents import agent_at
+from agents_app.runtime.definitions.agents import agent_at
+from agents_app.runtime.process import db, event_loop, outages
+from agents_app.telemetry import propagation
 from chat_state.bridge import intake
 from chat_state.bridge.agent import MessengerAgent
 
@@ -23,20 +23,25 @@ DEFAULT_BOT = "default"
 TEXT = "text/plain; charset=utf-8"  # Some platforms have their challenge echoed.
 
 
+@db.non_atomic_requests
 @login_not_required
 @csrf_exempt
 async def webhook(request: HttpRequest, agent: str, adapter: str, name: str = DEFAULT_BOT) -> HttpResponse:
-    bot = await _bot_at(Address(agent, name))
     try:
         request.body.decode()
     except UnicodeDecodeError:
         return HttpResponse("The body is not UTF-8.", status=400, content_type=TEXT)
+    address = Address(agent, name)
     request.url = request.build_absolute_uri()  # type: ignore[attr-defined]
     try:
-        answer = await asyncio.wrap_future(home.submit(intake.receive(bot, adapter, request)))
+        receiving = propagation.carrying(_receive(address, adapter, request))
+        answer = await asyncio.wrap_future(event_loop.submit(receiving))
+    except Http404:
+        raise
     except Exception:
-        logger.exception("A %s webhook for %s failed, and was not acknowledged.", adapter, bot._address)
-        return HttpResponse("Try again later.", status=503, content_type=TEXT)
+        logger.exception("A %s webhook for %s failed, and was not acknowledged.", adapter, address)
+        headers = {"Retry-After": outages.RETRY_AFTER_SECONDS}
+        return HttpResponse("Try again later.", status=503, content_type=TEXT, headers=headers)
     if answer is None:
         raise Http404("The bot has no such adapter.")
     response = HttpResponse(answer.get("body") or "", status=answer.get("status", 200), content_type=TEXT)
@@ -45,12 +50,13 @@ async def webhook(request: HttpRequest, agent: str, adapter: str, name: str = DE
     return response
 
 
-for _database in settings.DATABASES:
-    transaction.non_atomic_requests(_database)(webhook)
+async def _receive(address: Address, adapter: str, request: HttpRequest) -> Any:
+    with outages.waiting_for(outages.REQUEST_SECONDS):
+        return await intake.receive(await _bot_at(address), adapter, request)
 
 
 async def _bot_at(address: Address) -> MessengerAgent:
-    """Starting a bot comes before any signature is checked, so a stranger must not get to make names up."""
+    """A bot starts before any signature is checked, so only existing names and the default are allowed."""
     try:
         bot = agent_at(address)
     except (UnknownAgent, InvalidInput):

@@ -1,4 +1,6 @@
-from typing import Self
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from django.conf import settings
 from django.contrib.auth.models import User
@@ -6,12 +8,20 @@ from django.core.mail import EmailMessage
 
 from agents_app import Agent, Turn, tool, user_message
 from agents_app.exceptions import NoOwner, ToolError
-from project.shop.models import Order, OrderQuerySet
+from project.shop.models import Order, OrderQuerySet, Product
 
 if settings.TELEGRAM_BOT_TOKEN:
     import project.shop.bot  # noqa: F401 - importing registers it.
 
 RECENT_ORDERS = 10
+
+
+@cache  # One object is one connection, which all conversations share.
+def brewing_tools() -> Any:
+    from pydantic_ai.mcp import MCPToolset  # It is slow to import, so it waits for the first turn.
+
+    server = MCPToolset(Path(__file__).with_name("brewing_server.py"), init_timeout=60)
+    return server.with_metadata(idempotent=True)
 
 
 class Support(Agent):
@@ -20,14 +30,24 @@ class Support(Agent):
         "Answer the customer in one or two short sentences, using only these facts. "
         "A member of staff approves each refund."
     )
+    client_can_create = True  # For New chat.
+    client_can_delete = True
+    allow_feedback = True
 
     @classmethod
     def of(cls, customer: User) -> Self:
-        return cls.create(f"customer-{customer.pk}", owner=customer)
+        """The conversation that gets the shop's own news. The customer may start others."""
+        support = cls.create(f"customer-{customer.pk}", owner=customer)
+        if not support.title:
+            support.set_title("Your orders")
+        return support
 
     def get_instructions(self, turn: Turn) -> str:
         recent = "\n".join(f"- {order.summary}" for order in self.orders()[:RECENT_ORDERS])
         return f"{self.instructions}\n\nThe customer's latest orders:\n{recent or 'None.'}"
+
+    def get_toolsets(self, turn: Turn) -> list[Any]:
+        return [brewing_tools()]
 
     @tool(idempotent=True)
     def look_up_order(self, number: int) -> str:
@@ -42,13 +62,28 @@ class Support(Agent):
             raise ToolError(f"{order} has already been refunded.")
         return f"{order} has been refunded: ${order.total} is on its way back to you."
 
+    @tool(idempotent=True, allow_untrusted=True)
+    def call_a_person(self, why: str) -> str:
+        """Ask a member of staff to take over. Use it if the customer asks for one, or you cannot help."""
+        self.hand_over(reason=why)
+        return "A colleague will answer here."
+
+    def suggest(self, wish: str) -> Product:
+        """The answer is typed, so the model can only name a product that is for sale."""
+        products = {product.name: product for product in Product.objects.all()}
+        listed = "\n".join(f"- {name}: {product.description}" for name, product in products.items())
+        instructions = f"Name the product that best suits the customer.\n{listed}"
+        return products[self.ask(wish, output_type=Literal[*products], instructions=instructions)]
+
     def on_start(self) -> None:
-        self.schedule("0 9 * * *", self.send_digest, name="daily digest")
+        if self.name.startswith("customer-"):  # One digest, however many chats there are.
+            self.schedule("0 9 * * *", self.send_digest, name="daily digest")
 
     def send_digest(self, payload: None) -> None:
         if not self.orders().exists():
             return
-        result = self.save_messages(user_message("Sum up where each of my orders stands.", internal=True))
+        prompt = user_message("Sum up where each of my orders stands.", internal=True)
+        result = self.save_messages(prompt, signal=self.fiber.signal)  # Cancelling the run stops its turn.
         if result.status == "error":
             raise RuntimeError(result.error)  # So that it is tried again.
         if result.status == "completed" and self.owner.email:

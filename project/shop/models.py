@@ -43,6 +43,7 @@ class Order(models.Model):
     product = models.ForeignKey(Product, on_delete=models.PROTECT, related_name="orders")
     total = models.DecimalField(max_digits=8, decimal_places=2)
     status = models.CharField(max_length=16, choices=Status, default=Status.PACKING)
+    token = models.UUIDField(unique=True, null=True, editable=False)  # Makes a form posted twice count once.
 
     objects = OrderQuerySet.as_manager()
 

@@ -24,7 +24,7 @@ def password_of(username: str) -> str:
 def seed() -> tuple[User, User]:
     """Returns the customer and the member of staff."""
     customer, staff = _account("customer", is_staff=False), _account("staff", is_staff=True)
-    apps = ["shop", "agents_app", "django_celery_beat"]
+    apps = ["shop", "agents_app", "chat_state", "django_celery_beat"]
     staff.user_permissions.add(*Permission.objects.filter(content_type__app_label__in=apps))
     for name, description, price, picture, status in PRODUCTS:
         details = {"description": description, "price": Decimal(price), "picture": f"shop/{picture}.svg"}
@@ -35,9 +35,12 @@ def seed() -> tuple[User, User]:
 
 
 def _account(username: str, *, is_staff: bool) -> User:
-    user, _ = User.objects.get_or_create(
-        username=username, defaults={"is_staff": is_staff, "email": f"{username}@example.com"}
-    )
+    details = {
+        "is_staff": is_staff,
+        "email": f"{username}@example.com",
+        "first_name": "Sam" if is_staff else "",
+    }
+    user, _ = User.objects.get_or_create(username=username, defaults=details)
     if not user.check_password(password_of(username)):  # Setting it again would sign the user out.
         user.set_password(password_of(username))
         user.save(update_fields=["password"])

@@ -20,7 +20,7 @@ async def scripted(messages, info):
     if "Where" in said:
         yield {0: DeltaThinkingPart(content="I should look the order up first.")}
         yield {1: DeltaToolCall("look_up", '{"order": "A-1001"}'), 2: DeltaToolCall("track", "{}")}
-    elif said.startswith(("refund", "write_off")):
+    elif said.startswith(("refund", "write_off", "pay_out")):
         yield "I will ask a colleague."
         yield {1: DeltaToolCall(said.split()[0], '{"order": "A-1001"}')}
     else:
@@ -54,8 +54,19 @@ class Desk(Agent):
     def write_off(self, order: str) -> str:
         return "Written off."
 
+    @tool(needs_approval=True, allow_self_approval=False)
+    def pay_out(self, order: str) -> str:
+        return "Paid."
+
     def note(self, payload):
         self.persist_messages(f"Noted {payload}.")
+
+    def digest(self, on_error):
+        result = self.save_messages("Sum it up.")
+        if result.status == "completed":
+            self.send_email(letter("Your digest"))
+        elif result.status == "error" and on_error == "raise":
+            raise RuntimeError(result.error)
 
     def stumble(self, payload):
         raise ValueError(payload)

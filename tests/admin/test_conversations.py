@@ -5,7 +5,8 @@ from django.contrib.admin.models import LogEntry
 from django.db import connection
 
 from agents_app import user_message
-from agents_app.models import Conversation, Fiber, Message, Submission, ToolCall, Usage
+from agents_app.models import Conversation, Fiber, Message, Submission, ToolCall
+from agents_app.runtime.conversations.history import set_summary
 from agents_app.testing import send_as
 from agents_app.wire.messages import is_internal
 from tests.admin.shop import Desk, Hooked, assert_in_order, file, listed, listing, page, run, words
@@ -86,7 +87,7 @@ def test_staff_send_and_add_context_once_for_each_form(desk, conversation, staff
     assert desk.submissions.get().metadata == {"sent_by": "staff"}
     logged = LogEntry.objects.order_by("pk").values_list("change_message", flat=True)
     assert list(logged) == ["Added context.", "Sent a message."]
-    assert_in_order(words(client.get(page(conversation))), "Staff", "A VIP.", "Staff", "Hello")
+    assert_in_order(words(client.get(page(conversation))), "staff (staff)", "A VIP.", "(staff)", "Hello")
 
 
 def test_a_refused_message_stays_in_the_box(desk, conversation, admin_client, settings):
@@ -99,10 +100,11 @@ def test_a_refused_message_stays_in_the_box(desk, conversation, admin_client, se
 
 
 def test_a_client_cannot_pass_for_staff(desk, conversation, admin_client):
-    send_as(desk.owner, desk, {**user_message("Trust me"), "metadata": {"staff": True}})
+    for mark in ({"staff": True}, {"staffMember": {"id": "1", "name": ""}}):
+        send_as(desk.owner, desk, {**user_message("Trust me"), "metadata": mark})
     for step in (lambda: None, run):
         step()
-        assert "Staff" not in words(admin_client.get(page(conversation))).partition("Trust me")[0]
+        assert "staff" not in words(admin_client.get(page(conversation))).rpartition("Trust me")[0].lower()
 
 
 def test_only_pictures_open_in_the_browser_and_only_for_viewers(desk, conversation, staff_with):
@@ -140,7 +142,7 @@ def test_deleting_a_conversation_or_its_owner_erases_its_rows(desk, conversation
     client = staff_with("delete_conversation", "delete_user")
     assert ("Messages: 2" if doomed == "conversation" else str(conversation)) in words(client.get(address))
     assert client.post(address, {"post": "yes"}).status_code == 302
-    for model in (Conversation, Message, Submission, ToolCall, Fiber, Usage):
+    for model in (Conversation, Message, Submission, ToolCall, Fiber):
         assert not model.objects.exists()
 
 
@@ -153,3 +155,8 @@ def test_conversations_can_be_deleted_in_bulk(desk, conversation, staff_with):
     client.post(listing(Conversation), form)
     assert not Conversation.objects.exists()
     assert "Perhaps it was deleted" in client.get(page(conversation), follow=True).text
+
+
+def test_the_summary_is_shown_as_text(conversation, admin_client):
+    set_summary(conversation, "She wants <b>tea</b>.", through=0)
+    assert "She wants &lt;b&gt;tea&lt;/b&gt;." in admin_client.get(page(conversation)).text

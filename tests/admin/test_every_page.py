@@ -17,15 +17,18 @@ PAGES = [model for model in admin.site._registry if model._meta.app_label == "ag
 
 def fill(agent, text="Hello", name="a name"):
     """A row or more for each page, of which some stay open."""
+    agent.hand_back()
     mail(agent, f"<{name}{agent.emails.count()}@example.org>", subject=name, text=name)
     for said in (f"Where {text}", f"{text} fail", "refund it"):
         agent.submit_messages(said, metadata={text: text})
     agent.run_workflow("flow", "wait")
     agent.start_fiber("stumble", text)
     run()
+    agent.give_feedback(agent.messages[-1]["id"], "down", comment=text)
     agent.submit_messages(text, idempotency_key=f"{name}{agent.submissions.count()}")
     agent.schedule_every(3600, "note", text, name=f"{name}{agent.schedules.count()}")
     agent.send_email(letter(name))
+    agent.hand_over(text)
 
 
 def rows_pages(client, model):
@@ -45,7 +48,7 @@ def test_stored_text_stays_text(desk, admin_client, django_user_model):
     fill(desk, HOSTILE, MARKUP)
     models.ToolCall.objects.update(tool=MARKUP, arguments={HOSTILE: HOSTILE})
     models.Usage.objects.update(model=MARKUP)
-    models.Pulse.objects.record("runner", MARKUP)
+    models.Process.objects.record("runner", MARKUP)
     for model in PAGES:
         pages = [admin_client.get(address) for address in [listing(model), *rows_pages(admin_client, model)]]
         assert {response.status_code for response in pages} == {200}

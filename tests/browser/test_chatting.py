@@ -4,7 +4,6 @@ import asyncio
 import re
 
 from asgiref.sync import sync_to_async as orm
-from django.contrib.auth.models import Group
 from playwright.async_api import expect
 
 from agents_app import user_message
@@ -44,8 +43,9 @@ async def test_turns_from_the_box_and_from_the_server(visit, customer):
     await expect(chat.replies.nth(1)).to_have_text(re.compile(r"^t0@.* t20@"))
     await expect(chat.box).to_have_value("a draft")
     await expect(chat.announcements).to_have_count(0)
+    await expect(chat.status).to_have_text("Replying…")
     await chat.button("Stop").press("Enter")
-    await expect(chat.status).to_have_text("Stopped.")
+    await expect(chat.outcomes).to_contain_text(["Stopped."])
     await expect(chat.box).to_be_focused()
     await expect(chat.replies.nth(1)).to_have_text(text_of((await agent.amessages())[-1]))
 
@@ -70,39 +70,13 @@ async def test_turns_from_the_box_and_from_the_server(visit, customer):
     await expect(neighbour.messages).to_have_count(2)
 
 
-async def test_approvals(visit, customer, staff):
-    chat = await visit("/chat/probe-chat/one", customer)
-
-    await chat.send("tool=deploy tokens=2")
-    await expect(chat.announcements).to_contain_text(["Deploy: Needs your approval."])
-    await expect(chat.calls.get_by_text("staging")).to_be_visible()
-    await chat.button("Approve").press("Enter")
-    await expect(chat.calls.locator("summary")).to_have_text("Deploy Done")
-    await expect(chat.calls.locator("summary")).to_be_focused()
-    await expect(chat.replies).to_have_text([tokens(2)])
-    await expect(chat.messages).to_have_count(2)
-
-    await chat.send("tool=deploy tokens=3")
-    await chat.button("Deny").click()
-    await expect(chat.calls.nth(1)).to_contain_text("Denied")
-    await expect(chat.replies).to_have_text([tokens(2), tokens(3)])
-
-    await chat.send("tool=promote tokens=4")
-    await expect(chat.calls.nth(2)).to_contain_text("Waiting for approval by staff")
-    await expect(chat.button("Approve")).to_have_count(0)
-    await (await visit("/chat/probe-chat/one", staff)).button("Approve").click()
-    await expect(chat.calls.nth(2)).to_contain_text("Done")
-    await expect(chat.replies.nth(2)).to_have_text(tokens(4))
-    assert await Group.objects.acount() == 1
-
-
 async def test_failures_lose_nothing(visit, web, customer):
     agent = await Owned.acreate("one", owner=customer)
     chat = await visit("/chat/owned/one", customer)
 
     # A failure is still there after a reload, and a retry replaces the broken reply.
     await chat.send("tokens=5 fail_after=2")
-    await expect(chat.alert).to_have_text("The reply could not be completed.")
+    await expect(chat.outcomes).to_contain_text(["The reply could not be completed."])
     await chat.page.reload()
     await expect(chat.replies).to_have_text([tokens(2)])
     broken = await chat.replies.inner_text()
@@ -115,7 +89,6 @@ async def test_failures_lose_nothing(visit, web, customer):
     # The server dies in mid-reply, and a message is written while it is down.
     await chat.send("tokens=40 gap_ms=50")
     await expect(chat.replies.nth(1)).to_contain_text("t2@")
-    await expect(chat.alert).to_be_empty()
     web.kill()
     await expect(chat.status).to_have_text("Reconnecting…")
     await chat.send("While offline tokens=3")

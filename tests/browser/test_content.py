@@ -8,7 +8,7 @@ import pytest
 from asgiref.sync import sync_to_async as orm
 from playwright.async_api import expect
 
-from agents_app.live.widget import render
+from agents_app.live.markdown import render
 from tests.browser.widget import tokens
 from tests.site.agents import ProbeChat
 
@@ -98,6 +98,21 @@ async def attachments(chat):
     assert (await (await download.value).path()).read_bytes() == "café".encode()
 
 
+async def large_files_and_texts(visit):
+    chat = await visit("/chat/probe-chat/large")
+    await chat.attach("photo.png", "image/png", photo := PIXEL + bytes(50_000))
+    await chat.send("tokens=2")
+    await expect(chat.replies.last).to_have_text(tokens(2))
+    await orm(ProbeChat("large").persist_messages)([reply("**Long** " + "word " * 15_000) for _ in range(3)])
+    await chat.page.reload()
+    await expect(chat.button("photo.png").locator("canvas")).to_be_attached()
+    await expect(chat.replies.locator("strong")).to_have_count(3)  # The oldest came without its HTML.
+    async with chat.page.expect_download() as download:
+        await chat.button("photo.png").click()
+    assert (await (await download.value).path()).read_bytes() == photo
+    assert not any("data:image" in frame for frame in chat.received)
+
+
 async def markdown_in_mid_stream(chat):
     await chat.page.expose_function("render", render)
     streamed = await chat.page.evaluate(STREAM_MARKDOWN, {"text": DOCUMENT, "pieces": 20})
@@ -136,6 +151,7 @@ async def a_send_that_is_lost_on_the_way(chat):
 async def test_content(visit):
     """The steps share a server, which takes longer to start than they do to run."""
     await older_history(visit)
+    await large_files_and_texts(visit)
     chat = await visit("/chat/probe-chat/content")
     await hostile_text(chat)
     await attachments(chat)

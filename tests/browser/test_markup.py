@@ -1,6 +1,7 @@
 """The HTML that the server makes for the widget. These need no browser."""
 
 import re
+from html import unescape
 
 import pytest
 from django.contrib.auth.models import AnonymousUser
@@ -10,7 +11,10 @@ from django.template import Context, Template, TemplateSyntaxError
 from django.utils import translation
 
 from agents_app.exceptions import UnknownAgent
-from agents_app.live.widget import render
+from agents_app.live.markdown import render
+from agents_app.runtime.conversations import history
+from agents_app.runtime.tools import mcp_servers, pending_calls, tool_calls
+from agents_app.wire.reply import UNFINISHED_CALL
 from tests.site.agents import Owned
 
 
@@ -33,9 +37,34 @@ def test_wrong_arguments_are_explained(arguments):
         tag(arguments)
 
 
+def test_the_list_explains_wrong_arguments(rf):
+    for arguments, context in [("misspelt", {"request": rf.get("/")}), ('"owned"', {})]:
+        with pytest.raises(TemplateSyntaxError, match="agent_conversations needs"):
+            Template("{% load agents %}{% agent_conversations " + arguments + " %}").render(Context(context))
+
+
 def test_an_unknown_slug_is_named():
     with pytest.raises(UnknownAgent, match="Did you mean 'owned'"):
         tag('"ownd" "one"')
+
+
+def test_a_sites_own_copy_of_the_template_gets_the_current_strings(settings):
+    loader = ("django.template.loaders.locmem.Loader", {"agents_app/chat.html": "<agent-chat></agent-chat>"})
+    options = {"loaders": [loader, "django.template.loaders.app_directories.Loader"]}
+    settings.TEMPLATES = [{"BACKEND": settings.TEMPLATES[0]["BACKEND"], "OPTIONS": options}]
+    html = tag('"owned" "one"')
+    assert "<agent-chat></agent-chat>" in html
+    assert 'data-name="over-budget"' in html
+
+
+def test_each_fixed_error_of_a_tool_call_can_be_translated():
+    texts = [
+        *(tool_calls.FAILED, tool_calls.NOT_STORED, tool_calls.TIMED_OUT, tool_calls.NO_SUCH_TOOL),
+        *(pending_calls.NOT_RUN, pending_calls.OUTCOME_UNKNOWN, pending_calls.CLIENT_FAILED),
+        *(tool_calls.INVALID_ARGUMENTS, history.WITHDRAWN, mcp_servers.UNREACHABLE, UNFINISHED_CALL),
+    ]
+    html = unescape(tag('"owned" "one"'))
+    assert [text for text in texts if f'data-name="error-{text}"' not in html] == []
 
 
 def test_the_title_is_escaped():

@@ -1,5 +1,6 @@
 """The widget as a test handles it."""
 
+import os
 import re
 
 from playwright.async_api import expect
@@ -24,6 +25,7 @@ class Widget:
         self.typed = root.locator("[data-from=you] .ac-text")
         self.replies = root.locator(".ac-markdown")
         self.calls = root.locator(".ac-call")
+        self.outcomes = root.locator(".ac-outcome")
         self.announcements = root.locator("[aria-live] p")
 
     def button(self, name):
@@ -54,6 +56,13 @@ class Visitor(Widget):
         page.on("console", self._logged)
         page.on("request", lambda request: self.requests.append(request.url))
         page.on("websocket", self._listen)
+
+    async def look(self, name):
+        """With TEST_SCREENSHOTS set to a folder, saves the page at a desktop's size and at a phone's."""
+        if folder := os.environ.get("TEST_SCREENSHOTS"):
+            for width, height in [(390, 750), (1280, 720)]:
+                await self.page.set_viewport_size({"width": width, "height": height})
+                await self.page.screenshot(path=f"{folder}/{name}-{width}.png")
 
     def _logged(self, message):
         if message.type == "error" and not SERVER_IS_DOWN.match(message.text):

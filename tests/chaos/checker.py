@@ -58,10 +58,10 @@ def history_holds_each_input_once_in_order(seen):
                 yield f"{turn.key} is in the history {copies[turn.key]} times"
         for key in copies.keys() - {turn.key for turn in turns[name]}:
             yield f"{key} is in the history, but has no turn"
-        for line in (("send", "submit"), ("queue",), ("mail",)):
+        for queue in (("send", "submit"), ("queue",), ("mail",)):
             latest = None  # Of those that come earlier in the history, the last to be asked for.
             for asked in (seen.asked[key] for key in keys if key in seen.asked):
-                if asked.way in line:
+                if asked.way in queue:
                     if latest and any(ack.at < latest.at for ack in seen.about(asked.script.key, "acked")):
                         yield f"{latest.script.key} overtook {asked.script.key}"
                     latest = max(latest or asked, asked, key=lambda event: event.at)
@@ -77,9 +77,9 @@ def each_reply_is_whole_and_follows_its_input(seen):
     for turn in seen.turns:
         if following.get(turn.key) != turn.reply:
             yield f"{turn.key} is not followed by its reply"
-        said = [(key, number) for key, number, _ in tokens_in(turn.text)]
-        length = len(said) if turn.status == "aborted" else turn.script.words
-        if turn.status not in ("pending", "running") and said != [(turn.key, n) for n in range(length)]:
+        written = [(key, number) for key, number, _ in tokens_in(turn.text)]
+        length = len(written) if turn.status == "aborted" else turn.script.words
+        if turn.status not in ("pending", "running") and written != [(turn.key, n) for n in range(length)]:
             yield f"{turn.key} was answered with {turn.text!r}"
     for name, report in seen.reports.items():
         replies = sum(bool(turn["reply"]) for turn in report["turns"])
@@ -125,8 +125,8 @@ def atomic_effects_happen_once(seen):
     for turn in seen.turns:
         effects = [e.run for e in seen.about(turn.key, "tool") for _ in range(landed[e.run])]
         results = _results(turn, "atomic")
-        owed = "atomic" in turn.script.tools and turn.status in ("completed", "error")
-        if effects != results or len(effects) > 1 or (owed and not effects):
+        deferred_write = "atomic" in turn.script.tools and turn.status in ("completed", "error")
+        if effects != results or len(effects) > 1 or (deferred_write and not effects):
             yield f"{turn.key} has the effects {effects} and the results {results}"
 
 
@@ -175,7 +175,7 @@ def hooks_are_delivered_in_order(seen):
                 yield f"the hook's follow-up to {turn.key} is missing"
         for first, second in pairwise(turn for turn in ran if calls[turn.request_id]):
             if calls[first.request_id][0].at > calls[second.request_id][0].at:
-                yield f"the hook heard of {second.key} before {first.key}"
+                yield f"the hook ran for {second.key} before {first.key}"
 
 
 def replies_are_mailed(seen):
@@ -230,7 +230,7 @@ def _kept(seen):
     """The journal's notes of making each token and write that was stored. They come before the commit."""
     tokens = {token for turn in seen.turns for token in tokens_in(turn.text)}
     writes = {run for report in seen.reports.values() for run in (*report["effects"], *report["state"])}
-    yield from (event for event in seen.of("said") if (event.key, event.number, event.attempt) in tokens)
+    yield from (event for event in seen.of("token") if (event.key, event.number, event.attempt) in tokens)
     yield from (event for event in seen.of("writing") if event.run in writes)
 
 

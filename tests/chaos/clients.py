@@ -9,9 +9,9 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
 from agents_app.models.submission import SAFE_ERROR
-from tests.chaos.cluster import LEASE, PATIENCE
+from tests.chaos.cluster import LEASE, TIMEOUT
 from tests.chaos.script import tokens_in
-from tests.clients.visitors import chat_frame, fresh, message
+from tests.live.visitors import chat_frame, fresh, message
 
 
 class Tab:
@@ -32,19 +32,21 @@ class Tab:
         self._thread.start()
 
     def send(self, script):
-        """Returns the request's id, once the server has shown the message back."""
+        """Returns the request's id, once the server has shown the message back or is streaming its reply."""
         typed = message(str(script))
         frame = chat_frame(typed)
         self._acknowledged.clear()
         self._unacknowledged = typed["id"]
-        deadline = time.monotonic() + PATIENCE
-        while not (self._say(frame) and self._acknowledged.wait(1)):
+        deadline, is_streaming = time.monotonic() + TIMEOUT, False
+        while not (self._send_frame(frame) and (is_streaming or self._acknowledged.wait(1))):
+            # A lone sender gets no transcript unless it repeats its request, and then only at the end.
+            is_streaming = frame["id"] in self.streams
             assert time.monotonic() < deadline, f"{script} was never acknowledged."
             time.sleep(0.1)
         return frame["id"]
 
     def stop(self, request_id):
-        self._say({"type": "cf_agent_chat_request_cancel", "id": request_id})
+        self._send_frame({"type": "cf_agent_chat_request_cancel", "id": request_id})
 
     def reload(self):
         if socket := self._socket:
@@ -55,7 +57,7 @@ class Tab:
         self.reload()
         self._thread.join()
 
-    def _say(self, frame):
+    def _send_frame(self, frame):
         with suppress(OSError, WebSocketException):
             if socket := self._socket:
                 socket.send(json.dumps(frame))
@@ -72,13 +74,13 @@ class Tab:
             ):
                 self._socket, self.streams = socket, {}
                 self.connections += 1
-                self._say({"type": "cf_agent_stream_resume_request", "probeId": fresh()})
+                self._send_frame({"type": "cf_agent_stream_resume_request", "probeId": fresh()})
                 while not self._closing:
-                    self._hear(socket.recv())
+                    self._on_frame(socket.recv())
             self._socket = None
             time.sleep(0.05)
 
-    def _hear(self, text):
+    def _on_frame(self, text):
         self.tokens.update(tokens_in(text))
         frame = json.loads(text)
         match frame["type"].removeprefix("cf_agent_"):
@@ -88,7 +90,7 @@ class Tab:
                     self._acknowledged.set()
             case "stream_resuming":
                 self.streams[frame["id"]] = []
-                self._say({"type": "cf_agent_stream_resume_ack", "id": frame["id"]})
+                self._send_frame({"type": "cf_agent_stream_resume_ack", "id": frame["id"]})
             case "use_chat_response" if frame["done"]:
                 self._ended(frame, self.streams.pop(frame["id"], []))
             case "use_chat_response" if frame["body"]:

@@ -1,6 +1,7 @@
 """The chaos site as real processes, with a database of its own, and the way to call it."""
 
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection, HTTPException
@@ -8,9 +9,10 @@ from itertools import cycle
 
 from tests.chaos.journal import Journal
 from tests.support.deployment import Deployment
+from tests.support.processes import Process
 
 LEASE = 2
-PATIENCE = 90  # Only ends a run that has already failed.
+TIMEOUT = 90  # Only ends a run that has already failed.
 MAIL_TOKEN = "only for tests"
 
 
@@ -21,8 +23,13 @@ class Cluster(Deployment):
         super().__init__(folder, redis)
         self.postgres = postgres
         self.without = ""
-        self.agents.update(LEASE_SECONDS=LEASE, POLL_SECONDS=1, MAIL_TOKEN=MAIL_TOKEN)
-        (folder / "journal").touch()
+        self.impatient = False
+        """Whether the waits for the database that have a limit give up within a fault."""
+        # Enough attempts to outlast the provider's outages, so that every turn must still complete.
+        self.agents.update(LEASE_SECONDS=LEASE, POLL_SECONDS=1, MAIL_TOKEN=MAIL_TOKEN, MODEL_ATTEMPTS=10)
+        # The site writes to the journal through a pipe, which a full disk does not stop.
+        os.mkfifo(folder / "journal.pipe")
+        self.journal_copier = Process(["sh", "-c", "exec cat <>journal.pipe"], folder / "journal", cwd=folder)
         self.journal = Journal(folder / "journal")
 
     @property
@@ -32,8 +39,10 @@ class Cluster(Deployment):
             **super().environment,
             "DJANGO_SETTINGS_MODULE": "tests.chaos.site.settings",
             "TEST_SITE_DATABASE": database,
+            "TEST_FSYNC": "on",  # Crashes are the subject.
             "CHAOS_FOLDER": str(self.folder),
             "CHAOS_WITHOUT": self.without,
+            "CHAOS_PATIENCE": str(LEASE / 2) if self.impatient else "",
         }
 
     def boot(self, *, webs=2, workers=2, beats=1):
@@ -68,7 +77,7 @@ class Cluster(Deployment):
 
     def post(self, path, body):
         """As a careful caller would: to one web process after another, until one of them answers."""
-        deadline, outcome = time.monotonic() + PATIENCE, None
+        deadline, outcome = time.monotonic() + TIMEOUT, None
         while time.monotonic() < deadline:
             connection = HTTPConnection("127.0.0.1", self.next_port(), timeout=LEASE)
             try:

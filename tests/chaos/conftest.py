@@ -14,5 +14,5 @@ def cluster(request, tmp_path):
     with postgres_server() if redis else nullcontext() as postgres:
         cluster = Cluster(tmp_path, postgres, redis)
         yield cluster
-        for process in cluster.processes:
+        for process in (*cluster.processes, cluster.journal_copier):
             process.kill()

@@ -80,7 +80,7 @@ def gather(cluster, conversations):
         live = {process.popen.pid for process in cluster.processes}
         return [span for span in cluster.journal.running() if span.pid in live]
 
-    soon(lambda: not still_running(), 10 * LEASE)  # A runner hears of a cancel with its next heartbeat.
+    soon(lambda: not still_running(), 10 * LEASE)  # A runner notices a cancel with its next heartbeat.
     return Evidence(
         still_running=still_running(),
         reports={c.name: cluster.call(c.name, "report") for c in conversations},

@@ -13,6 +13,8 @@ def figures(seen):
     yield f"  by way in: {_counts(_way(seen, turn.key) for turn in turns)}"
     taken_over = sum(any(event.attempt > 1 for event in seen.about(turn.key, "turn")) for turn in turns)
     yield f"  taken over by another runner: {taken_over:,}"
+    yield f"  by tenant: {_counts(seen.reports[turn.conversation]['tenant'] or 'none' for turn in turns)}"
+    yield f"  requests refused with 429: {len(seen.of('limited')):,}"
     yield f"{len(faults):,} faults, of which {sum(fault.hit > 0 for fault in faults):,} hit running work"
     for kind, same in sorted(grouped(faults, lambda event: event.fault).items()):
         yield f"  {kind}: {len(same)}, of which {sum(fault.hit > 0 for fault in same)} hit"

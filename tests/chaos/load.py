@@ -8,7 +8,7 @@ from email.message import EmailMessage
 from functools import partial
 
 from tests.chaos.clients import Tab
-from tests.chaos.cluster import LEASE, PATIENCE
+from tests.chaos.cluster import LEASE, TIMEOUT
 from tests.chaos.script import TOOLS, Script
 
 WAYS = {"send": 6, "submit": 6, "queue": 2, "schedule": 2, "job": 1, "workflow": 1, "mail": 2, "rollback": 1}
@@ -21,31 +21,36 @@ def pick(rng, weights):
     return rng.choices(list(weights), list(weights.values()))[0]
 
 
-def soon(check, patience, *, every=0.1):
+def soon(check, timeout, *, every=0.1):
     """Whether it came true in time. If not, the checker will say what is wrong."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while not (result := check()) and time.monotonic() < deadline:
         time.sleep(every)
     return result
 
 
 class Conversation:
-    def __init__(self, cluster, name, *, tabs=2):
+    def __init__(self, cluster, name, *, tabs=2, tenant=None, refusals=0):
+        """The provider answers 429 to its first turn `refusals` times."""
         self.cluster, self.name, self.journal = cluster, name, cluster.journal
+        self.refusals = refusals
+        if tenant:
+            cluster.call(name, "create", tenant=tenant)
         self.tabs = [Tab(cluster, name) for _ in range(tabs)]
 
     def live(self, rng, requests, until):
         """Nothing that happens changes what is drawn from `rng`, so a seed always gives the same load."""
         ticking = rng.random() < 0.15 and self.ask("interval", Script(f"{self.name}-tick"))
-        in_line = deque()
+        queued = deque()
         for number in range(requests):
-            if len(in_line) >= AHEAD:
-                soon(partial(self._has_begun, in_line.popleft()), 3 * LEASE)
+            if len(queued) >= AHEAD:
+                soon(partial(self._has_begun, queued.popleft()), 3 * LEASE)
             if until():
                 break
             way = pick(rng, WAYS)
             tools = " ".join(name for name in TOOLS if rng.random() < 0.15)
             script = Script(f"{self.name}-{number}", words=rng.randint(2, 5), tools=tools)
+            script = replace(script, refusals=0 if number else self.refusals)
             if way in ("send", "submit"):
                 script = replace(script, then=pick(rng, ENDINGS))
             work_id = self.ask(way, script, twice=rng.random() < DOUBLED)
@@ -56,7 +61,7 @@ class Conversation:
                 self.journal.write("cancelling", key=script.key)
                 rng.choice(self.tabs).stop(work_id)
             elif way != "rollback":
-                in_line.append(script.follow_up.key if way == "job" else script.key)
+                queued.append(script.follow_up.key if way == "job" else script.key)
             if rng.random() < 0.1:
                 self.tabs[-1].reload()
         if ticking:
@@ -73,18 +78,18 @@ class Conversation:
         answer = self.cluster.call(self.name, "cancel", request_id=request_id)
         self.journal.write("cancelled", key=script.key, **answer)
 
-    def settle(self, patience=PATIENCE):
+    def settle(self, timeout=TIMEOUT):
         """Only reads, so that nothing but the product itself can have brought stuck work to its end."""
         before, moved_at = None, time.monotonic()
         while work := self.cluster.call(self.name, "open_work")["work"]:
             if work != before:
                 before, moved_at = work, time.monotonic()
-            elif time.monotonic() > moved_at + patience:
+            elif time.monotonic() > moved_at + timeout:
                 break
             time.sleep(min(0.3 * len(work), 2))
         if settled := not work:
             stored = self.cluster.call(self.name, "report")["messages"]
-            settled = soon(lambda: all(t.transcript == stored and not t.streams for t in self.tabs), patience)
+            settled = soon(lambda: all(t.transcript == stored and not t.streams for t in self.tabs), timeout)
         for tab in self.tabs:
             tab.close()
         return settled

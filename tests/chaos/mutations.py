@@ -4,16 +4,16 @@ They start a site each, so only `make chaos` runs them.
 """
 
 import signal
-import sqlite3
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import nullcontext
 
 import pytest
 
 from tests.chaos.checker import violations
-from tests.chaos.cluster import LEASE, PATIENCE
+from tests.chaos.cluster import LEASE, TIMEOUT
 from tests.chaos.evidence import gather
 from tests.chaos.faults import FREEZE, KILL, Faults
 from tests.chaos.load import Conversation
+from tests.chaos.outages import long_transaction
 from tests.chaos.script import Script
 from tests.support.processes import until
 
@@ -26,7 +26,7 @@ def held(cluster, script, without):
     cluster.boot(webs=1 if cluster.redis else 2, beats=0)
     conversation = Conversation(cluster, "aimed")
     conversation.ask("submit", script)
-    pid = until(lambda: cluster.journal.events("holding"), "the hold", PATIENCE)[0].pid
+    pid = until(lambda: cluster.journal.events("holding"), "the hold", TIMEOUT)[0].pid
     return conversation, next(process for process in cluster.processes if process.popen.pid == pid)
 
 
@@ -34,14 +34,6 @@ def kill_and_restart(cluster, runner):
     Faults(cluster).note(KILL, runner)
     runner.kill()
     cluster.restart(runner)
-
-
-@contextmanager
-def write_lock(cluster):
-    """A process that was frozen with SQLite's one write lock would stop its successor too."""
-    with closing(sqlite3.connect(cluster.folder / "site.db", timeout=PATIENCE)) as connection:
-        connection.execute("BEGIN IMMEDIATE")
-        yield
 
 
 def broken(cluster, conversation):
@@ -52,13 +44,14 @@ def broken(cluster, conversation):
 def test_fencing_keeps_a_thawed_runner_from_writing(cluster, removed):
     tool = "atomic" if cluster.postgres else "plain"  # On SQLite an atomic tool holds the write lock.
     conversation, runner = held(cluster, Script("k", tools=tool, hold=tool), removed and "fencing")
-    with nullcontext() if cluster.postgres else write_lock(cluster):
+    # A process that was frozen with SQLite's one write lock would stop its successor too.
+    with nullcontext() if cluster.postgres else long_transaction(cluster):
         Faults(cluster).note(FREEZE, runner)
         runner.send(signal.SIGSTOP)
-    until(lambda: cluster.journal.events("hook"), "another runner to finish the turn", PATIENCE)
+    until(lambda: cluster.journal.events("hook"), "another runner to finish the turn", TIMEOUT)
     cluster.open_gate()
     runner.send(signal.SIGCONT)
-    until(lambda: not cluster.journal.running(), "the thawed tool to return", PATIENCE)
+    until(lambda: not cluster.journal.running(), "the thawed tool to return", TIMEOUT)
     runner.terminate()  # By now its transaction is over, one way or the other.
     cluster.restart(runner)
     conversation.settle()
@@ -70,7 +63,7 @@ def test_fencing_keeps_a_thawed_runner_from_writing(cluster, removed):
 def test_the_sweeper_finds_a_killed_runners_turn(cluster, removed):
     conversation, runner = held(cluster, Script("k", tools="plain", hold="plain"), removed and "sweeper")
     kill_and_restart(cluster, runner)
-    conversation.settle(5 * LEASE if removed else PATIENCE)
+    conversation.settle(5 * LEASE if removed else TIMEOUT)
     found = broken(cluster, conversation)
     assert found >= {"work_ends_once", "hooks_are_delivered_in_order"} if removed else not found
 

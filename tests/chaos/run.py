@@ -11,6 +11,8 @@ from tests.chaos.load import Conversation, pick
 
 CONVERSATIONS_AT_ONCE = 8
 REQUESTS_PER_CONVERSATION = 16
+TENANTS = ["large", "large", "large", "small", "other", None]
+REFUSALS = [1, 0, 0, 2, 0, 0, 0]
 FAULTS_AT_ONCE = 3
 SPARE_FAULTS = 20  # For kinds that have yet to hit running work.
 
@@ -19,7 +21,7 @@ class Run:
     def __init__(self, cluster, *, seed, turns, faults):
         self.cluster, self.seed, self.turns, self.faults = cluster, seed, turns, faults
         self._conversations = []
-        self._faults = Faults(cluster)
+        self._faults = Faults(cluster, every_kind=faults > 0)
         self._numbers = count()
         self._over = threading.Event()
 
@@ -42,9 +44,15 @@ class Run:
     def _converse(self):
         try:
             while not self._over.is_set():
-                name = f"c{next(self._numbers)}"
+                name = f"c{(number := next(self._numbers))}"
                 rng = Random(f"{self.seed} {name}")
-                conversation = Conversation(self.cluster, name, tabs=rng.choice([1, 1, 2]))
+                conversation = Conversation(
+                    self.cluster,
+                    name,
+                    tabs=rng.choice([1, 1, 2]),
+                    tenant=TENANTS[number % len(TENANTS)],
+                    refusals=REFUSALS[number % len(REFUSALS)],
+                )
                 self._conversations.append(conversation)
                 conversation.live(rng, REQUESTS_PER_CONVERSATION, self._over.is_set)
                 if not conversation.settle():

@@ -19,6 +19,8 @@ class Script:
     """Or "fail", or "ramble" until it is cancelled, or "follow" up from the hook."""
     hold: str = ""
     """A tool, or "hook", whose first attempt waits until the site's gate is opened."""
+    refusals: int = 0
+    """How many of its requests the provider answers with 429."""
 
     def __str__(self):
         return f"<<{urlencode(vars(self))}>>"

@@ -10,11 +10,11 @@ from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
 from agents_app import Agent, tool
-from agents_app.runtime import home
+from agents_app.runtime.process import event_loop
 from tests.processes.agents import Reciter, mark
+from tests.runtime.tools.conftest import Script, call
 from tests.support.processes import until
 from tests.support.runner import texts
-from tests.tools.conftest import Script, call
 
 
 def lose_the_database():
@@ -73,8 +73,7 @@ class Unlucky(Agent):
 
 @pytest.fixture
 def unlucky(serving, monkeypatch):
-    for module in ("attempt", "fibers"):
-        monkeypatch.setattr(f"agents_app.runtime.{module}.backoff", lambda attempt: 0)
+    monkeypatch.setattr("agents_app.runtime.process.outages.backoff", lambda attempt, **limits: 0)
     return type("Visitor", (Unlucky,), {"visits": []})
 
 
@@ -103,12 +102,14 @@ def test_losing_the_database_uses_up_no_attempt_of_background_work(unlucky, plac
         "item": lambda: agent.queue("item", retry=1),
         "step": lambda: agent.run_workflow("workflow"),
     }[place]()
-    assert (only_fiber(agent).status, len(unlucky.visits)) == ("completed", 2)
+    fiber = only_fiber(agent)
+    assert (fiber.status, fiber.attempts, len(unlucky.visits)) == ("completed", 1, 2)
 
 
 @pytest.mark.parametrize(("callback", "attempts"), [("mistaken", 1), ("hopeless", 3)])
 def test_other_database_errors_and_endless_outages_still_fail(unlucky, monkeypatch, callback, attempts):
-    monkeypatch.setattr("agents_app.runtime.fibers.MAX_ATTEMPTS_IN_OUTAGES", 3)
+    monkeypatch.setattr("agents_app.runtime.fibers.fiber_attempt.MAX_ATTEMPTS_IN_OUTAGES", 3)
+    monkeypatch.setattr("agents_app.runtime.process.outages.SITE_CODE_SECONDS", 0)
     unlucky("c").queue(callback, retry=1)
     fiber = only_fiber(unlucky("c"))
     assert (fiber.status, fiber.attempts) == ("error", attempts)
@@ -120,22 +121,22 @@ def test_a_thread_stops_waiting_when_the_servers_loop_has_stopped(monkeypatch):
         await asyncio.Event().wait()
 
     with closing(asyncio.new_event_loop()) as loop:
-        monkeypatch.setattr(home, "loop", lambda: loop)
+        monkeypatch.setattr(event_loop, "get", lambda: loop)
         server = threading.Thread(target=loop.run_forever)
         server.start()
         with pytest.raises(RuntimeError, match="The server stopped"):
-            home.run(stop_and_hang())
+            event_loop.run(stop_and_hang())
         server.join()
         loop.run_until_complete(asyncio.wait(asyncio.all_tasks(loop)))
 
 
-def test_a_caller_that_was_frozen_and_taken_for_dead_gets_back_in_line(deployment, serving):
+def test_a_caller_that_was_frozen_and_taken_for_dead_gets_back_in_the_queue(deployment, serving):
     agent = Reciter("c")
     agent.submit_messages("4")
     until(lambda: agent.submissions.running().exists())
     code = "from tests.processes.agents import Reciter; Reciter('c').save_messages(lambda messages: '11')"
     caller = deployment.start("-m", "django", "shell", "-c", code)
-    caller.wait_for(lambda: agent.submissions.count() == 2, "its place in line")
+    caller.wait_for(lambda: agent.submissions.count() == 2, "its place in the queue")
     with transaction.atomic():  # So that it is not frozen with SQLite's write lock.
         caller.send(signal.SIGSTOP)
     mark("go on")

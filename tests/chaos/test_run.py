@@ -1,4 +1,4 @@
-"""CHAOS_SEED, CHAOS_TURNS and CHAOS_FAULTS size the run. By default it has one fault of each kind."""
+"""CHAOS_SEED, CHAOS_TURNS and CHAOS_FAULTS size the run. By default it has each basic fault once."""
 
 import os
 from pprint import pformat
@@ -16,6 +16,8 @@ FAULTS = int(os.environ.get("CHAOS_FAULTS", 0))
 
 @pytest.mark.timeout(300 + 2 * TURNS)
 def test_nothing_is_lost(cluster):
+    cluster.impatient = FAULTS > 0
+    cluster.agents["RATE_LIMITS"] = {"function": {"requests": 900, "tokens": 1_000_000}}
     seen = Run(cluster.boot(), seed=SEED, turns=TURNS, faults=FAULTS).go()
     found = violations(seen)
     print(f"\nSeed {SEED}, {cluster.agents['RUNNER']}. The journal and the logs are in {cluster.folder}.")
@@ -23,4 +25,6 @@ def test_nothing_is_lost(cluster):
     if found:
         pytest.fail(pformat(found, width=200), pytrace=False)
     assert len(seen.turns) >= TURNS
+    assert seen.of("limited")
+    assert len({report["tenant"] for report in seen.reports.values()}) > 3
     assert len(seen.of("fault")) >= FAULTS

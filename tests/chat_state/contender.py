@@ -51,7 +51,7 @@ async def capped(state, key, me):
 
 async def beside_a_cleanup(state, key, me):
     if me.endswith(".0"):
-        return await asyncio.to_thread(cleanup.chore)
+        return await asyncio.to_thread(cleanup.run_batch)
     return await state.set(f"thread-state:{key}:{me}", 1, HOUR)
 
 

@@ -30,7 +30,7 @@ def test_pages_show_state_as_text_and_no_secret(state, admin_client):
     state.set("chat:callback:hush-3", "https://example.com/hush-4", HOUR)
     state.set("thread-state:t:<i>", ["<script>", "nul\0 \ud83d", "\nxoxb-hush-5"], 2**60)
     state.append_to_list("msg-history:t:1", {"text": "an old word", "raw": {"response_url": "hush-6"}})
-    state.enqueue("t:1", entry(1, text="in line, bot123456789:" + "hush-7" * 6), 5)
+    state.enqueue("t:1", entry(1, text="waiting text, bot123456789:" + "hush-7" * 6), 5)
     state.subscribe("t:1")
     lock = state.acquire_lock("t:1", HOUR)
 
@@ -42,7 +42,7 @@ def test_pages_show_state_as_text_and_no_secret(state, admin_client):
         "&lt;script&gt;",
         "t:&lt;i&gt;",
         "an old word",
-        "in line",
+        "waiting text",
     ):
         assert shown in html
     for hidden in ("hush", lock.token, "<script>", "<i>"):

@@ -1,12 +1,12 @@
 from asgiref.sync import async_to_sync
 
-from agents_app.runtime import chores, runner
+from agents_app.runtime.worker import maintenance, runner
 from chat_state import cleanup
 from chat_state.models import Entry, Item, Shard
 from tests.chat_state.conftest import Blocking
 from tests.chat_state.samples import HOUR, MINUTE, drain, entry, let_pass, now
 from tests.support.processes import until
-from tests.support.runner import on_home_loop
+from tests.support.runner import on_runner_loop
 
 
 def planned():
@@ -44,13 +44,13 @@ def test_a_cleanup_removes_what_has_expired_and_plans_the_next(state):
     state.subscribe("t:1:later")
 
     let_pass(MINUTE)
-    assert cleanup.chore() is False
+    assert cleanup.run_batch() is False
     assert [key.rpartition(":")[2] for key in Entry.objects.values_list("key", flat=True)] == ["later"] * 5
     assert (Item.objects.count(), planned()) == (2, second.expires_at - MINUTE)
     assert async_to_sync(drain)(state.adapter, "t:1:later") == ["second"]
 
     let_pass(2 * HOUR)
-    cleanup.chore()
+    cleanup.run_batch()
     assert (Entry.objects.get().kind, Item.objects.count(), planned()) == ("subscription", 0, None)
 
 
@@ -65,7 +65,7 @@ def test_idle_shards_cost_nothing(state, django_assert_num_queries):
     for number in range(5):
         state.acquire_lock(f"t:{number}", HOUR)
     with django_assert_num_queries(3):  # The other databases, the erasures, and the shards that are due.
-        assert cleanup.chore() is False
+        assert cleanup.run_batch() is False
 
 
 def test_a_backlog_goes_in_batches_and_empty_shards_go_too(state, monkeypatch):
@@ -73,14 +73,18 @@ def test_a_backlog_goes_in_batches_and_empty_shards_go_too(state, monkeypatch):
     for number in range(5):
         state.set(f"k{number}", 1, MINUTE)
     let_pass(MINUTE)
-    assert [(cleanup.chore(), Entry.objects.count()) for _ in range(3)] == [(True, 3), (True, 1), (False, 0)]
+    assert [(cleanup.run_batch(), Entry.objects.count()) for _ in range(3)] == [
+        (True, 3),
+        (True, 1),
+        (False, 0),
+    ]
     assert not Shard.objects.exists()
     assert state.set_if_not_exists("k1", 2)
 
 
 def test_a_serving_runner_cleans_up_by_itself(local, monkeypatch):
-    monkeypatch.setattr(chores, "EVERY_SECONDS", 0.05)
+    monkeypatch.setattr(maintenance, "EVERY_SECONDS", 0.05)
     Blocking().set("k", 1, 20)
     assert Entry.objects.exists()
-    on_home_loop(lambda: runner.here().serve())
+    on_runner_loop(lambda: runner.current().serve())
     until(lambda: not Shard.objects.exists(), "the cleanup")

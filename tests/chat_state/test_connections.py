@@ -6,13 +6,10 @@ import logging
 import psycopg
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
-from django.conf import settings
 from django.db import OperationalError, connection, transaction
 
 from tests.chat_state.conftest import Blocking
 from tests.chat_state.samples import HOUR, connected, drain, entry
-
-on_postgres = pytest.mark.skipif(not settings.ON_POSTGRES, reason="SQLite has no server and no row locks.")
 
 # Ends its own session at the first item that is inserted, at once or else as that commits.
 SABOTAGE = """
@@ -75,7 +72,7 @@ def test_a_task_may_outlive_the_sync_code_that_started_it(transactional_db):
     assert asyncio.run(server())
 
 
-@on_postgres
+@pytest.mark.postgres
 async def test_calls_wait_out_a_database_that_went_away_and_happen_once(threaded):
     await asyncio.gather(*(threaded.enqueue(f"t:{n}", entry("before"), 5) for n in range(12)))
     name = connection.settings_dict["NAME"]
@@ -97,14 +94,14 @@ async def test_calls_wait_out_a_database_that_went_away_and_happen_once(threaded
     assert (await threaded.get_list("list"), await drain(threaded, "t:0")) == ([1], ["before", "after"])
 
 
-@on_postgres
+@pytest.mark.postgres
 def test_an_append_that_was_cut_off_before_its_commit_is_repeated(sabotage):
     sabotage("INSERT")
     Blocking().append_to_list("k", 1)
     assert Blocking().get_list("k") == [1]
 
 
-@on_postgres
+@pytest.mark.postgres
 @pytest.mark.parametrize(
     ("event", "call"),
     [
@@ -123,7 +120,7 @@ def test_a_call_that_may_have_committed_is_not_repeated(sabotage, event, call):
     assert (state.get_list("k"), state.queue_depth("t")) == ([], 1)
 
 
-@on_postgres
+@pytest.mark.postgres
 async def test_a_stuck_shard_holds_up_no_other(threaded):
     await threaded.subscribe("stuck:1")
     with connect(autocommit=False) as rival:

@@ -101,7 +101,7 @@ def test_shards_are_kept_and_cleaned_in_the_database_that_their_store_names():
     assert [set(placed(name).values()) for name in ("default", "shards")] == [{"telegram:7"}, {"slack:C1"}]
     assert (state.get_list("msg-history:slack:C1:1"), state.queue_depth("slack:C1:1")) == (["hello"], 1)
     let_pass(MINUTE, "shards")
-    cleanup.chore()
+    cleanup.run_batch()
     assert (placed("shards"), Entry.objects.count()) == ({"slack:C1:1": "slack:C1"}, 3)
 
 
@@ -136,7 +136,7 @@ def test_an_erasure_that_failed_is_finished_later(django_capture_on_commit_callb
     with connections["shards"].execute_wrapper(away), django_capture_on_commit_callbacks(execute=True):
         Conversation.objects.all().delete()
     assert (placed(), len(placed("shards"))) == ({}, 2)
-    cleanup.chore()
+    cleanup.run_batch()
     assert (placed("shards"), Erasure.objects.count()) == ({}, 0)
 
 

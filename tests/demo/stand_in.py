@@ -10,8 +10,9 @@ class StandIn(BaseHTTPRequestHandler):
     def do_POST(self):
         last = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][-1]
         delta, reason = {"content": f"Heard: {last['content']}"}, "stop"
-        if last["role"] == "user" and (call := re.fullmatch(r"(\w+) (\d+)", last["content"])):
-            function = {"name": call[1], "arguments": json.dumps({"number": int(call[2])})}
+        if last["role"] == "user" and (call := re.fullmatch(r"(\w+) (\d+|sencha)", last["content"])):
+            arguments = {"number": int(call[2])} if call[2].isdecimal() else {"tea": call[2]}
+            function = {"name": call[1], "arguments": json.dumps(arguments)}
             calls = [{"index": 0, "id": uuid4().hex, "type": "function", "function": function}]
             delta, reason = {"tool_calls": calls}, "tool_calls"
         choices = [{"index": 0, "delta": delta, "finish_reason": reason}]

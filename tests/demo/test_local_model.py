@@ -19,7 +19,7 @@ def test_a_command_streams_the_real_model_into_the_page_and_a_reload_loses_nothi
     try:
         engine.download(SMALLEST)
     except ImproperlyConfigured as error:
-        missing(str(error))
+        missing(f"the local model ({error})")
     # One thread: several wait for each other at every layer, which crawls beside other tests.
     demo.start(DEMO_LOCAL_MODEL=SMALLEST, RAYON_NUM_THREADS="1", CANDLE_NUM_THREADS="1")
     page = sign_in("customer")

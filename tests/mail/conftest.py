@@ -3,7 +3,7 @@ from email import message_from_bytes, policy
 import pytest
 from aiosmtpd.controller import Controller
 
-from agents_app.runtime import fibers
+from agents_app.runtime.fibers import fiber_attempt
 from tests.support.processes import free_port
 
 
@@ -13,6 +13,7 @@ class MailServer:
     def __init__(self):
         self.port = free_port()
         self.envelopes, self.refusals, self.refused = [], [], []
+        self.busy = []  # Addresses to defer once.
         self._controller = None
 
     def start(self):
@@ -31,6 +32,9 @@ class MailServer:
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address.startswith("nobody@"):
             return "550 No such user"
+        if address in self.busy:
+            self.busy.remove(address)
+            return "452 Mailbox full"
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
@@ -48,7 +52,7 @@ def smtp(settings, monkeypatch):
     settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
     settings.EMAIL_HOST, settings.EMAIL_PORT = "127.0.0.1", server.port
     monkeypatch.setenv("TEST_SITE_SMTP_PORT", str(server.port))
-    monkeypatch.setattr(fibers, "backoff", lambda attempt, **limits: 0.05)
+    monkeypatch.setattr(fiber_attempt, "backoff", lambda attempt, **limits: 0.05)
     server.start()
     yield server
     server.stop()

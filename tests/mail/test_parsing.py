@@ -24,6 +24,16 @@ HEAD = "From: ann@example.org\nMIME-Version: 1.0\n"
         ("windows-874", "cp874", "สวัสดี"),
         ("iso-8859-8-i", "iso-8859-8", "שלום"),
         ("utf-16", "utf-16", "Grüße"),
+        ("cp932", "cp932", "①こんにちは"),
+        ("cp850", "cp850", "Grüße"),
+        ("latin_1", "cp1252", "5 €"),
+        ("iso-2022-kr", "iso-2022-kr", "안녕"),
+        ("utf-7", "utf-7", "Grüße"),
+        ("us-ascii", "utf-8", "Grüße"),
+        ("zlib", "utf-8", "Grüße"),
+        ("punycode", "utf-8", "Grüße"),
+        ("", "cp1252", "Tea for £5"),
+        ("", "utf-8", ""),
         ("unknown-8bit", "utf-8", "Grüße"),
         ("", "utf-8", "Grüße 🙂"),
     ],
@@ -52,6 +62,13 @@ def test_encoded_and_raw_headers():
     [
         lambda raw: raw.replace(b"\r\n", b"\n"),
         lambda raw: BOM_UTF8 + raw,
+        lambda raw: raw.replace(b"\r\n", b"\r"),
+        lambda raw: raw.decode().encode("utf-16"),
+        lambda raw: raw.replace(b"From:", b"From :").replace(b"Message-ID:", b"Message-ID\t:"),
+        lambda raw: b"X-Spam-Report: one\r\nstray line\r\n" + raw,
+        lambda raw: b"Content-Type: text/plain\r\nstray line\r\n" + raw,
+        lambda raw: raw.replace(b"Ann <", b"Ann\r\n<"),
+        lambda raw: raw.replace(b"\r\n\r\n", b"\r\n"),
         lambda raw: b"From ann@example.org Mon Jan  5 10:00:00 2026\n" + raw,
         lambda raw: raw.replace(b"From:", b"FROM:").replace(b"Message-ID", b"message-id"),
         lambda raw: b'Cc: "\r\nDate: never\r\nReply-To: a@\r\nContent-Type: text/plain; a*\r\n' + raw,
@@ -123,6 +140,18 @@ def test_broken_structure_still_gives_the_text(message):
         ({"Return_Path": "<>"}, True),
         ({"From": "MAILER-DAEMON@example.org (Mail Delivery System)"}, True),
         ({"Content_Type": "multipart/report; report-type=delivery-status; boundary=b"}, True),
+        ({"From": "MAILER-DAEMON <>"}, True),
+        ({"From": "<>"}, True),
+        ({"From": "Mailer-Daemon"}, True),
+        ({"From": "Postmaster@example.org"}, True),
+        ({"Return_Path": "<MAILER-DAEMON@mx.example.org>"}, True),
+        ({"X_Apple_Action": "VACATION"}, True),
+        ({"X_Autoresponder": "Will not be back"}, True),
+        ({"Subject": "Automatic reply: Your order"}, True),
+        ({"Subject": "Out of Office: Re: Your order"}, True),
+        ({"Subject": "Re: Automatic reply: Your order"}, False),
+        ({"Subject": "Out of office: where do I leave parcels?"}, False),
+        ({"Return_Path": "<postmaster@host.example>"}, False),
         ({"Auto_Submitted": "no (a person)"}, False),
         ({"X_Auto_Response_Suppress": "DR, OOF, AutoReply"}, False),  # Exchange adds it to a group's mail.
     ],
@@ -141,3 +170,90 @@ def test_a_long_mail_is_cut_for_the_model_only():
 def test_what_is_no_mail_is_refused(raw):
     with pytest.raises(InvalidInput, match="not a raw email"):
         parse(raw)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "Ann @ Work <ann@x.example>",
+        "old@y.example <ann@x.example>",
+        "Ann@Work, Inc <ann@x.example>",
+        "Doe, Ann [Sales] <ann@x.example>",
+        '"Ann <eve@y.example>" <ann@x.example>',
+        '"Ann <ann@x.example>',
+        "Ann :-) < ann@x.example >",
+        "ann@x.example (Ann <eve@y.example>)",
+        "Ann ann@x.example",
+        "Ann <ann@x.example",
+        "<mailto:ann@x.example>",
+    ],
+)
+def test_the_sender_whatever_their_name(written):
+    assert parse(mail(From=written)).sender == "ann@x.example"
+
+
+@pytest.mark.parametrize(
+    ("written", "subject"),
+    [
+        ("Réclamation à 5 €".encode("cp1252"), "Réclamation à 5 €"),
+        (b"=?iso-8859-1?Q?5_=80?=", "5 €"),
+        (b"=?ks_c_5601-1987?B?jGM=?=", "똠"),
+        (b"=?utf-8?Q?Caf=C3?=\r\n =?utf-8?Q?=A9?= ouvert", "Café ouvert"),
+        (b"A long\r\nsubject", "A long subject"),
+    ],
+)
+def test_subjects(written, subject):
+    assert parse(b"Subject: " + written + b"\r\n" + mail(Subject=None)).subject == subject
+
+
+@pytest.mark.parametrize("encoding", ["base64;", '"base64"', "Base64 (x)", "base64\r\nX-Note: a\r\nstray"])
+def test_a_misspelt_transfer_encoding(encoding):
+    assert parse(mail(body=b64encode(b"Words"), Content_Transfer_Encoding=encoding)).text == "Words"
+
+
+@pytest.mark.parametrize(
+    ("options", "body", "text"),
+    [
+        ("; DelSp=Yes", "Donau \r\ndampf  \r\nschiff\r\n-- \r\nAnn", "Donaudampf schiff\n-- \nAnn"),
+        ("", "> a \n> b \n>> c\n From \nhere", "> a b \n>> c\nFrom here"),
+    ],
+)
+def test_flowed_text(options, body, text):
+    assert parse(mail(body=body, Content_Type=f"text/plain; format=Flowed{options}")).text == text
+
+
+@pytest.mark.parametrize(
+    ("html", "lines"),
+    [
+        ("<html><body>a</body></html>b<html><head><title>t</title></head><body><o:p>c", ["a", "b", "c"]),
+        ("<div>a" * 3000 + "<br>b<blockquote>c", ["a"] * 3000 + ["b", "> c"]),
+        (
+            "a &lt;b&gt;<blockquote>b<blockquote><p>c</blockquote></blockquote>d",
+            ["a <b>", "> b", ">> c", "d"],
+        ),
+        ('<blockquote style="margin:0 0 0 40px;border:none">Mine</blockquote>', ["Mine"]),
+        ('<div style="padding-left:99999em">a<br>b<p style="color:red; Display: none">c', ["a", "b"]),
+        ("<center>a</center>b<dl><dt>c<dd>d</dl>", ["a", "b", "c", "d"]),
+        ("", []),
+    ],
+    ids=["several documents", "unclosed", "quotes", "indented", "padded", "blocks", "empty"],
+)
+def test_no_html_text_is_lost_and_quotes_are_marked(html, lines):
+    text = parse(mail(body=html, Content_Type="text/html")).text
+    assert [line for line in text.splitlines() if line.strip("> ")] == lines
+
+
+def test_html_past_the_depth_limit_is_refused():
+    with pytest.raises(InvalidInput, match="nested too deeply"):
+        parse(mail(body="<div>" * 20_000, Content_Type="text/html"))
+
+
+@pytest.mark.parametrize("line_end", [b" \r\n", b"\r"])
+def test_a_soft_line_break_in_any_form(line_end):
+    raw = mail(body="Caf=C3=A9 op=\r\nen", Content_Transfer_Encoding="quoted-printable")
+    assert parse(raw.replace(b"\r\n", line_end).replace(b"\n \r", b"\n\r")).text == "Café open"
+
+
+def test_a_files_name_is_one_line():
+    part = "Content-Type: image/png; name*=utf-8''a%0D%0Ab.png\n\n"
+    assert parse((HEAD + multipart("mixed", part)).encode()).attachments[0].filename == "a b.png"

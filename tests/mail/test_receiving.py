@@ -3,13 +3,14 @@
 import io
 import json
 from base64 import b64encode
+from unittest.mock import patch
 
 import pytest
 from django.core.management import CommandError, call_command
 from django.urls import include, path
 
 from agents_app import Agent, tool
-from agents_app.exceptions import NoSuchRecipient
+from agents_app.exceptions import InvalidInput, NoSuchRecipient
 from agents_app.mail.receiving import receive
 from agents_app.models import Conversation, ReceivedEmail
 from tests.mail.agents import Desk
@@ -52,6 +53,59 @@ def test_which_recipient_counts():
     assert conversations(mail(), recipient="<Desk+Blind@in.example.com>") == ["desk/blind"]
     assert conversations(mail("desk+theirs@example.org, desk+ours@in.example.com")) == ["desk/ours"]
     assert conversations(mail(Cc=signed)) == ["desk/signed"]
+
+
+def test_each_conversation_that_is_addressed_gets_the_mail():
+    assert conversations(mail("desk+a@in.example.com", Cc="desk+b@in.example.com")) == ["desk/a", "desk/b"]
+    out = io.StringIO()
+    with patch("sys.stdin", io.TextIOWrapper(io.BytesIO(mail()))):
+        call_command("agents", "mail", *(f"--recipient=desk+{n}@in.example.com" for n in "xy"), stdout=out)
+    assert out.getvalue() == "Accepted: desk/x\nAccepted: desk/y\n"
+    with pytest.raises(InvalidInput, match="more than 100"):
+        receive(mail(", ".join(f"desk+{n}@in.example.com" for n in range(101))))
+
+
+def test_an_agent_decides_what_is_automatic():
+    class Grouped(Desk):
+        @classmethod
+        def is_automatic_email(cls, email):
+            return email.automatic and email.headers.get("List-Id") != "<help.example.com>"
+
+    class Older(Desk):
+        @tool
+        def is_automatic_email(self, subject: str) -> bool: ...
+
+    to = ", ".join(f"{slug}+c@in.example.com" for slug in ("desk", "grouped", "older"))
+    receipts = receive(mail(to, Precedence="list", List_Id="<help.example.com>"))
+    assert [receipt.automatic for receipt in receipts] == [True, False, True]
+    assert [each("c").fibers.count() for each in (Desk, Grouped, Older)] == [0, 1, 0]
+
+
+def test_a_contact_forms_mail_is_the_customers(serving, mailoutbox, settings):
+    class Form(Desk):
+        @classmethod
+        def route_email(cls, email):
+            return email.sender
+
+    settings.DEFAULT_FROM_EMAIL = "Shop <Shop@example.com>"
+    for number, own in enumerate(["shop@example.com", "desk@in.example.com", "www@in.example.com"]):
+        raw = mail(
+            "form@in.example.com", From=own, Reply_To="Bo <bo@example.org>", Message_ID=f"<{number}@x>"
+        )
+        assert conversations(raw) == ["form/bo@example.org"]
+    settled(Form("bo@example.org"))
+    receive(mail("form@in.example.com", From="shop@example.com"))
+    [handler] = settled(Form("shop@example.com"))
+    assert (handler.status, "site's own shop@example.com" in handler.error) == ("error", True)
+    assert [each.to for each in mailoutbox] == [["bo@example.org"]] * 3
+
+
+def test_a_stranger_who_mails_themselves_cannot_name_another_sender():
+    raw = mail("desk+c@evil.example", From="desk+c@evil.example", Reply_To="bo@example.org")
+    receive(raw)  # A blind copy, with no envelope.
+    assert Desk("c").emails.get().sender == "desk+c@evil.example"
+    receive(mail(From="desk+d@shop.example", Reply_To="bo@example.org"), recipient="desk+d@shop.example")
+    assert Desk("d").emails.get().sender == "bo@example.org"
 
 
 @pytest.mark.parametrize("message_id", ["<1@example.org>", f"<{'x' * 3000}@example.org>", None])

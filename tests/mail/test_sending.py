@@ -114,7 +114,7 @@ def test_a_rollback_sends_nothing():
     assert not desk.fibers.exists()
 
 
-async def test_the_async_twins_and_keys():
+async def test_the_async_variants_and_keys():
     first = await desk.asend_email(note(), idempotency_key="k")
     again = await desk.areply_to_email(parse(mail()), "Text", idempotency_key="k")
     assert (first.accepted, again.accepted, again.fiber_id) == (True, False, first.fiber_id)
@@ -143,6 +143,19 @@ def test_a_permanent_refusal_fails_at_once_and_stays_visible(smtp, to, cause):
     [delivery] = settled(desk)
     assert (delivery.status, delivery.attempts) == ("error", 1)
     assert cause in delivery.error
+
+
+def test_who_did_not_get_it_is_recorded_and_only_they_are_tried_again(smtp):
+    smtp.busy = ["bo@example.org"]
+    desk.send_email(note(cc=["bo@example.org", "nobody@example.org"]))
+    [delivery] = settled(desk)
+    assert [each.rcpt_tos for each in smtp.envelopes] == [["ann@example.org"], ["bo@example.org"]]
+    assert smtp.messages[1]["To"] == "ann@example.org"
+    assert (delivery.status, delivery.snapshot) == (
+        "error",
+        {"refused": {"nobody@example.org": "No such user"}},
+    )
+    assert "Not sent to nobody@example.org (No such user)" in delivery.error
 
 
 def test_a_reply_goes_to_the_sender_in_their_thread(smtp):

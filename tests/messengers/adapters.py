@@ -15,9 +15,11 @@ from tests.messengers.standins import slack, telegram
 
 
 def for_telegram(**options):
-    options = {"mode": "webhook", "secret_token": telegram.SECRET, "logger": ConsoleLogger("warn"), **options}
+    options = {"mode": "webhook", "secret_token": telegram.SECRET, "bot_token": telegram.TOKEN, **options}
     address = os.environ["TEST_SITE_TELEGRAM"]
-    return TelegramAdapter(TelegramAdapterConfig(api_base_url=address, bot_token=telegram.TOKEN, **options))
+    return TelegramAdapter(
+        TelegramAdapterConfig(api_base_url=address, logger=ConsoleLogger("warn"), **options)
+    )
 
 
 def for_slack(**options):

@@ -3,6 +3,9 @@ import os
 import signal
 import threading
 
+from django.contrib.auth.models import User
+
+from agents_app import tool
 from agents_app.wire.messages import text_of
 from chat_state import MessengerAgent
 from tests.messengers import adapters
@@ -37,3 +40,20 @@ class Mynah(MessengerAgent):
                 raise ValueError("a secret cause")
             if piece not in said:
                 yield piece
+
+
+class Teller(MessengerAgent):
+    """The test site's model calls its tool."""
+
+    burst_seconds = 0
+
+    def get_adapters(self):
+        return [adapters.for_telegram()]
+
+    def get_messenger_user(self, platform, user_id):
+        return User.objects.filter(username=user_id).first()
+
+    @tool(needs_approval="auth.change_user", allow_untrusted=True)
+    def refund(self) -> str:
+        """Refund."""
+        return self.update_state(lambda count: (count or 0) + 1)

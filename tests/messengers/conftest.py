@@ -4,24 +4,24 @@ import pytest
 from django.test import Client
 
 from agents_app.models import Fiber, Submission
-from agents_app.runtime import fibers
+from agents_app.runtime.fibers import fiber_attempt
 from tests.messengers.standins.slack import Slack
 from tests.messengers.standins.telegram import Telegram
 from tests.support.processes import until
-from tests.support.runner import on_home_loop
+from tests.support.runner import on_runner_loop
 
-NEED_THE_SDK = ["test_crashes.py", "test_demo.py", "test_plain.py", "test_receiving.py", "test_replying.py"]
+WORK_WITH_ANY_SDK = ["test_checks.py", "test_pages.py", "test_sdk_compat.py"]
 
 
 class Skipped(pytest.Module):
     """Never imported, since it names what the older SDK lacks."""
 
     def collect(self):
-        pytest.skip("The bridge needs chat-sdk 0.4.41, which needs Python 3.12.")
+        pytest.skip("Python 3.12 (for the messenger bridge)")
 
 
 def pytest_pycollect_makemodule(module_path, parent):
-    if sys.version_info < (3, 12) and module_path.name in NEED_THE_SDK:
+    if sys.version_info < (3, 12) and module_path.name not in WORK_WITH_ANY_SDK:
         return Skipped.from_parent(parent, path=module_path)
     return None
 
@@ -53,7 +53,7 @@ def send(telegram, slack, local, monkeypatch, settings):
         monkeypatch.setattr(platforms.Telegram, name, 0)
     monkeypatch.setattr(platforms.Slack, "INTERVAL", 0)
     monkeypatch.setattr(posting, "READ_GAP", 0.01)
-    monkeypatch.setattr(fibers, "backoff", lambda attempt, **limits: 0.01)
+    monkeypatch.setattr(fiber_attempt, "backoff", lambda attempt, **limits: 0.01)
     telegram.seconds_between_writes = 0
 
     def send(request, bot="mynah", expect=200):
@@ -66,10 +66,10 @@ def send(telegram, slack, local, monkeypatch, settings):
 
     async def shut_down():
         while chats._chats:
-            await (await chats._chats.popitem()[1]).shutdown()
+            await (await chats._chats.popitem()[1].starting).shutdown()
 
     yield send
-    on_home_loop(shut_down)
+    on_runner_loop(shut_down)
 
 
 def settle():

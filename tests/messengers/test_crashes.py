@@ -3,10 +3,11 @@
 from urllib.request import Request, urlopen
 
 import pytest
+from django.contrib.auth.models import User
 
 from agents_app.models import Fiber
 from agents_app.wire.messages import text_of
-from tests.messengers.agents import FATAL, Mynah
+from tests.messengers.agents import FATAL, Mynah, Teller
 from tests.messengers.conftest import settle
 from tests.messengers.standins.slack import retried
 from tests.messengers.standins.telegram import BOB
@@ -16,19 +17,24 @@ from tests.support.runner import texts
 LINES = "A line of the reply.\n" * 20
 
 
-def test_duplicates_a_killed_worker_and_a_killed_web_process_each_give_one_turn_and_a_reply(
+def test_duplicates_and_killed_processes_each_give_one_turn_and_a_reply_and_buttons_still_work(
     telegram, slack, deployment, background
 ):
-    def send(request):
+    def send(request, bot="mynah"):
         adapter, body, headers = request
-        with urlopen(Request(f"{web.url}/messengers/mynah/{adapter}", body, headers), timeout=60) as response:
+        with urlopen(Request(f"{web.url}/messengers/{bot}/{adapter}", body, headers), timeout=60) as response:
             assert response.status == 200
 
     def drafts_are_saved():
-        return sum(bool((fiber.snapshot or {}).get("draft")) for fiber in Fiber.objects.all()) == 2
+        replies = Fiber.objects.filter(callback="_post_reply")
+        return sum(bool((fiber.snapshot or {}).get("draft")) for fiber in replies.open()) == 2
 
     web = deployment.web()
     worker = deployment.worker() if deployment.redis else web
+    manager = {**BOB, "id": 9}
+    User.objects.create(username="9", is_superuser=True)
+    send(telegram.message("Refund me.", sender=manager), "teller")
+    approve, card = until(telegram.buttons, "an approval's card")["Approve"]
     bot, root = Mynah("default"), slack.ts()
     in_channel = slack.message(f"<@UBOT> {LINES}|The end.", channel="C1", ts=root)
     for request in (telegram.message("one| two"), slack.message("one| two"), in_channel):
@@ -62,3 +68,6 @@ def test_duplicates_a_killed_worker_and_a_killed_web_process_each_give_one_turn_
         assert texts(bot.for_thread(thread_id)) == [FATAL, f"re: {FATAL}"]
     assert telegram.texts(8) == slack.texts("D2") == [f"re: {FATAL}"]
     assert telegram.throttled == 0
+
+    send(telegram.click(approve, sender=manager, message=card), "teller")
+    assert until(lambda: Teller("default").for_thread("telegram:9").state, "the approved call") == 1

@@ -1,11 +1,14 @@
 import re
 from itertools import accumulate
 
+import pytest
 from chat_sdk.emoji import convert_emoji_placeholders
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
-from chat_state.bridge.pages import SETTLED, defused, page_at
+from chat_state.bridge.mentions import escape as escape_mentions
+from chat_state.bridge.pages import SETTLED, page_at
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
@@ -25,16 +28,53 @@ def split(text, limit):
 @quick
 @given(texts_of("<", "!", "@", "<!", "chan", "nel", "here", "HERE", ">", " ", ".", "x", "\ud83d", "\ude00"))
 def test_no_way_of_chunking_lets_a_broadcast_through_or_takes_text_back(pieces):
-    whole = defused("".join(pieces), is_whole=True)
+    whole = escape_mentions("".join(pieces), is_whole=True)
     assert not re.search(r"<!(channel|here)|@(channel|here)( |>|$)", whole, re.IGNORECASE)
-    assert all(whole.startswith(defused(text, is_whole=False)) for text in accumulate(pieces))
+    assert all(whole.startswith(escape_mentions(text, is_whole=False)) for text in accumulate(pieces))
+
+
+@settings(quick, max_examples=150)
+@given(
+    texts_of(
+        "@", "ann", "@ann", "`", "```", "\n```\n", "\n", " ", "\\", "&#64;", "- ", "~~~", "<b>", "tg", ":"
+    )
+)
+def test_no_name_is_left_outside_code_however_the_text_is_chunked(pieces):
+    whole = escape_mentions("".join(pieces), is_whole=True)
+    inlines = [child for token in MarkdownIt().parse(whole) for child in token.children or []]
+    assert not any(re.search(r"(?<!\w)@\w", each.content) for each in inlines if each.type == "text")
+    assert all(
+        whole.startswith(escape_mentions(text, is_whole=False)) for text in accumulate("".join(pieces))
+    )
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "@|ann, _@|ann_ and @|**ann**",
+        "`<|@U1>` <|@|U1> <|@|!1> <|users/1> <|at>Ann</at>",
+        "[Ann](tg|://user?id=1) &|#64;ann",
+        "ann@x.example, 3 @ $2 and https://x.example/@ann",
+        "`npm i @scope/name`\n```py\n@property\n```\n1. So:\n   ```\n   @cache\n   ```",
+        "```\n@|unclosed",
+        "<div>`@|ann`</div>",
+        '<|TG-button type="callback_data" data="x">More</TG-button>',
+    ],
+)
+def test_a_mention_is_broken_and_code_addresses_and_links_are_not(marked):
+    assert escape_mentions(marked.replace("|", ""), is_whole=True) == marked.replace("|", "\u200b")
+
+
+def test_code_that_a_page_break_turns_into_prose_mentions_nobody():
+    _, second = (page for _, page in split("x" * 190 + " `a b c d @ann`", 200))
+    assert second.endswith("@\u200bann`")
 
 
 def test_the_sdks_placeholders_cannot_spell_a_broadcast():
     text = "@every{{emoji:one}}"
-    whole = defused(text, is_whole=True)
+    whole = escape_mentions(text, is_whole=True)
     assert convert_emoji_placeholders(whole, "discord").replace("\u200b", "") == text
-    assert all(whole.startswith(defused(so_far, is_whole=False)) for so_far in accumulate(text))
+    assert all(whole.startswith(escape_mentions(so_far, is_whole=False)) for so_far in accumulate(text))
 
 
 @quick

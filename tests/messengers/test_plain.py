@@ -14,7 +14,7 @@ from chat_state import MessengerAgent, create_chat_sdk_state
 from tests.messengers import adapters
 from tests.messengers.standins.slack import interaction
 from tests.support.processes import until
-from tests.support.runner import on_home_loop
+from tests.support.runner import on_runner_loop
 
 
 @pytest.fixture
@@ -47,14 +47,14 @@ def restart(bot):
         await (await bot.aget_chat()).shutdown()
         chats._chats.clear()
 
-    on_home_loop(forget)
+    on_runner_loop(forget)
 
 
 def queued(bot):
     async def depth():
         return await (await bot.aget_chat()).get_state().queue_depth("telegram:7")
 
-    return on_home_loop(depth)
+    return on_runner_loop(depth)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_dedupe_subscriptions_state_history_and_transcripts_outlast_the_chat(pla
     send(telegram.message("milk"), "plain")
     until(lambda: len(done) > 1)
     restart(bot)
-    assert on_home_loop(recall) == [["tea", "noted", "milk"], ["tea"]]
+    assert on_runner_loop(recall) == [["tea", "noted", "milk"], ["tea"]]
     assert done == ["first", ("milk", {"topic": "tea"}, {"language": "fr"})]
 
 
@@ -173,7 +173,7 @@ def test_a_callback_token_and_a_modals_context_outlast_the_chat(plain, send, sla
             (await bot.aget_chat()).thread("slack:C1:1.0").post(Card(title="?", children=[Actions([button])]))
         )
 
-    on_home_loop(post_card)
+    on_runner_loop(post_card)
     [button] = slack.called("chat.postMessage")[0]["blocks"][-1]["elements"]
     assert "order 1" not in button["value"]
     restart(bot)
@@ -195,8 +195,8 @@ def test_a_chat_is_kept_per_bot_and_event_loop(plain):
         return chats
 
     one, same = asyncio.run(on_a_loop_of_its_own())
-    at_home = on_home_loop(bot.aget_chat)
+    on_loop = on_runner_loop(bot.aget_chat)
     assert one is same
-    assert at_home is not one
-    assert at_home is on_home_loop(bot.for_thread("telegram:7").aget_chat)
-    assert at_home is not on_home_loop(type(bot)("other").aget_chat)
+    assert on_loop is not one
+    assert on_loop is on_runner_loop(bot.for_thread("telegram:7").aget_chat)
+    assert on_loop is not on_runner_loop(type(bot)("other").aget_chat)

@@ -12,23 +12,25 @@ from django.db import DatabaseError
 
 from agents_app import Agent, tool
 from agents_app.models import Conversation, Fiber, Submission
-from agents_app.runtime import runner
+from agents_app.runtime.worker import runner
+from agents_app.testing import drain
 from chat_state.adapter import DjangoStateAdapter
 from chat_state.bridge import inbox
 from chat_state.models import Entry
+from tests.files.samples import PHOTO, tables_holding
 from tests.messengers import adapters
 from tests.messengers.agents import Mynah
 from tests.messengers.conftest import settle
 from tests.messengers.standins import slack as slacks
 from tests.messengers.standins.telegram import ANN, BOB, BOT, GROUP, TOKEN, TOPIC
 from tests.support.processes import until
-from tests.support.runner import on_home_loop, texts
+from tests.support.runner import on_runner_loop, texts
 
 PNG = b"\x89PNG a picture"
 
 
 def work():
-    on_home_loop(lambda: runner.here().serve())
+    on_runner_loop(lambda: runner.current().serve())
     settle()
 
 
@@ -193,7 +195,9 @@ def test_a_burst_is_one_turn_in_the_order_it_was_written_with_its_speakers_named
     send(first)
     work()
     asked, _ = thread(f"telegram:{GROUP}").messages
-    assert asked["parts"] == [{"type": "text", "text": "Ann Lee: @mynah_bot one\n\nBob: two"}]
+    assert asked["parts"] == [
+        {"type": "text", "text": "Ann Lee: @mynah_bot one\n\nBob: two\n\n[In reply to you]\n> x"}
+    ]
     assert asked["metadata"]["authors"] == [{"id": "7", "name": "Ann Lee"}, {"id": "8", "name": "Bob"}]
     assert [row.status for row in stored()] == ["completed", "completed"]
 
@@ -206,7 +210,7 @@ def test_on_telegram_a_topic_is_a_thread_and_a_chain_of_replies_is_not(send, tel
     assert texts(thread(f"telegram:{GROUP}"))[0] == "Ann Lee: one"
     assert {each.get("message_thread_id"): each["text"] for each in telegram.messages.values()} == {
         None: "re: Ann Lee: one",
-        TOPIC: "re: Ann Lee: @mynah_bot two\n\nAnn Lee: three",
+        TOPIC: "re: Ann Lee: @\u200bmynah_bot two\n\nAnn Lee: three",
     }
 
 
@@ -289,6 +293,14 @@ def test_a_worker_downloads_attachments_and_a_bad_one_does_not_cost_the_message(
     assert {call["file_id"] for call in telegram.called("getFile")} == {"a", "gone"}
 
 
+def test_an_attachment_goes_to_the_storage(bucket, send, telegram):
+    telegram.files["a"] = PHOTO
+    send(telegram.message("", caption="look", photo=[{"file_id": "a"}]))
+    work()
+    drain()
+    assert (bucket.contents, tables_holding(PHOTO)) == ([PHOTO], set())
+
+
 def test_each_slack_workspace_is_answered_with_its_own_token(send, slack, monkeypatch):
     class Shared(Mynah):
         def get_adapters(self):
@@ -302,7 +314,7 @@ def test_each_slack_workspace_is_answered_with_its_own_token(send, slack, monkey
     async def unreadable(state, key):
         raise DatabaseError
 
-    on_home_loop(install)
+    on_runner_loop(install)
     with monkeypatch.context() as broken:
         broken.setattr(DjangoStateAdapter, "get", unreadable)
         send(one := slack.message("one"), "shared", expect=503)
@@ -407,7 +419,7 @@ def test_a_failed_call_does_not_put_the_bot_token_in_the_ledger_or_an_error_repo
         raise aiohttp.ConnectionTimeoutError(f"Connection timeout to host {url}")  # As aiohttp words it.
 
     settings.AGENTS = {**settings.AGENTS, "DELIVERY_ATTEMPTS": 1}
-    on_home_loop(Mynah("default").aget_chat)
+    on_runner_loop(Mynah("default").aget_chat)
     monkeypatch.setattr(aiohttp.ClientSession, "post", time_out)
     thread().submit_messages("hello")
     settle()
@@ -416,3 +428,31 @@ def test_a_failed_call_does_not_put_the_bot_token_in_the_ledger_or_an_error_repo
     assert TOKEN not in delivery.traceback
     [logged] = [record.exc_info for record in caplog.records if record.exc_info]
     assert TOKEN not in "".join(TracebackException(*logged, capture_locals=True).format())
+
+
+def test_a_thread_has_its_bots_tenant_or_the_first_that_the_bot_names(send, telegram, slack):
+    async def get_installation(team, is_enterprise):
+        return SlackInstallation(slacks.TOKEN, slacks.BOT)
+
+    class Landlord(Mynah):
+        def get_adapters(self):
+            provider = SimpleNamespace(get_installation=get_installation)
+            return [adapters.for_slack(bot_token=None, installation_provider=provider)]
+
+        def get_messenger_tenant(self, message, installation_id):
+            return installation_id
+
+    Mynah.create("default", tenant="acme")
+    send(telegram.message("hello"))
+    for channel, team in (("D1", "T1"), ("D1", "T2"), ("D2", "T2")):
+        send(slack.message("hello", channel=channel, team=team), "landlord")
+    assert [row.conversation.tenant for row in stored().order_by("pk")] == ["acme", "T1", "T1", "T2"]
+
+
+def test_a_message_and_its_reply_are_in_the_webhooks_trace(otel, send, telegram):
+    with otel.span("webhook"):
+        send(telegram.message("hello"))
+    work()
+    until(lambda: len(otel.spans) >= 4, "the spans")
+    assert otel.outline[:2] == ["webhook", "  message mynah._take_messages"]
+    assert sorted(otel.outline[2:]) == ["    delivery mynah._post_reply", "    invoke_agent mynah"]

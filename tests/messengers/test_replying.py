@@ -1,7 +1,9 @@
 import re
+from datetime import timedelta
 
 import pytest
 from chat_sdk.shared.mock_adapter import create_mock_adapter, create_test_message
+from django.utils import timezone
 
 from agents_app import Budget, tool, user_message
 from agents_app.exceptions import InvalidInput
@@ -15,7 +17,7 @@ from tests.messengers.standins import slack as slacks
 from tests.messengers.standins.server import Refused
 from tests.messengers.standins.telegram import GROUP, TOPIC, refusal
 from tests.support.processes import until
-from tests.support.runner import on_home_loop
+from tests.support.runner import on_runner_loop
 
 pytestmark = pytest.mark.usefixtures("send", "serving")
 
@@ -47,7 +49,7 @@ def test_a_reply_grows_in_one_message_while_its_turn_runs(send, telegram, slack)
 
 
 def test_a_turn_that_the_server_starts_is_posted_without_its_prompt(telegram):
-    heard = []
+    received = []
 
     class Reminding(Mynah):
         def on_chat_message(self, turn):
@@ -56,7 +58,7 @@ def test_a_turn_that_the_server_starts_is_posted_without_its_prompt(telegram):
             yield "And more." if turn.continuation else "Time for tea."
 
         def on_chat_response(self, result):
-            heard.append(result.status)
+            received.append(result.status)
 
         def remind(self, payload):
             self.save_messages(lambda messages: [*messages, user_message("Remind them.", internal=True)])
@@ -64,7 +66,7 @@ def test_a_turn_that_the_server_starts_is_posted_without_its_prompt(telegram):
 
     thread(f"telegram:{GROUP}:{TOPIC}", Reminding).schedule(0, "remind")
     Reminding("default").save_messages("The bot's own conversation is no thread.")
-    until(lambda: len(heard) == 3)
+    until(lambda: len(received) == 3)
     settle()
     assert telegram.texts(GROUP) == ["Time for tea.", "And more."]
     assert [message["message_thread_id"] for message in telegram.messages.values()] == [TOPIC, TOPIC]
@@ -199,6 +201,59 @@ def test_a_reply_that_can_never_be_posted_is_kept_and_holds_up_no_other(telegram
     assert telegram.texts() == ["re: two", "re: one"]
 
 
+def test_the_model_cannot_notify_one_person(send, telegram, slack):
+    send(slack.message("hello", user="UBOB", channel="D2"))  # Now the adapter knows whom @Bob means.
+    for thread_id in ("telegram:7", "slack:D1:"):
+        thread(thread_id).submit_messages("`@property` @Bob <@UBOB> [Bob](tg://user?id=8)")
+    settle()
+    expected = "re: `@property` @\u200bBob <\u200b@\u200bUBOB> [Bob](tg\u200b://user?id=8)"
+    assert telegram.texts() == slack.texts() == [expected]
+
+
+def test_a_long_retry_after_is_waited_out_without_holding_a_slot(telegram, slack):
+    telegram.faults["sendRichMessage"].append(refusal(429, "Too Many Requests", retry_after=900))
+    slack.faults["chat.postMessage"].append(
+        Refused(429, {"ok": False, "error": "ratelimited"}, {"Retry-After": 900})
+    )
+    for thread_id in ("telegram:7", "slack:D1:"):
+        thread(thread_id).submit_messages("one")
+    later = Fiber.objects.filter(status="pending", claimable_at__gt=timezone.now() + timedelta(seconds=890))
+    until(lambda: later.count() == 2, "both deliveries to be put off", timeout=10)
+    assert telegram.texts() == slack.texts() == []
+
+
+def test_slack_is_asked_again_only_if_that_can_help(slack, settings):
+    settings.AGENTS = {**settings.AGENTS, "DELIVERY_ATTEMPTS": 2}
+    final = ["channel_not_found", "messages_tab_disabled", "restricted_action_read_only_channel"]
+    final += ["account_inactive", "missing_scope", "an_error_of_next_year"]
+    expected = {**dict.fromkeys(final, 1), "service_unavailable": 2, "invalid_auth": 2}
+    for number, error in enumerate(expected):
+        slack.banned[f"'D{number}'"] = slacks.refusal(error)
+        thread(f"slack:D{number}:").submit_messages("hello")
+    settle()
+    assert {e: thread(f"slack:D{n}:").fibers.get().failures for n, e in enumerate(expected)} == expected
+
+
+@pytest.mark.parametrize("learnt_from", ["a refusal", "the old chat", "the new chat"])
+def test_a_group_that_becomes_a_supergroup_keeps_its_conversation(send, telegram, learnt_from):
+    send(telegram.message("@mynah_bot one| two", chat=-5))
+    until(lambda: telegram.texts(-5))
+    telegram.upgraded[-5] = GROUP
+    if learnt_from == "the old chat":
+        send(telegram.message("", chat=-5, migrate_to_chat_id=GROUP))
+    elif learnt_from == "the new chat":
+        send(telegram.message("", chat=GROUP, migrate_from_chat_id=-5))
+    if learnt_from != "a refusal":
+        assert thread(f"telegram:{GROUP}").name == thread("telegram:-5").name
+    thread("telegram:-5").set_state("go on")
+    settle()
+    send(telegram.message("@mynah_bot three", chat=GROUP))
+    settle()
+    assert [text.partition("_bot ")[2] for text in telegram.texts(GROUP)] == ["one two", "three"]
+    assert len(thread("telegram:-5").messages) == 4
+    assert not Fiber.objects.filter(failures__gt=0).exists()
+
+
 def test_a_draft_that_is_refused_does_not_cost_the_reply(telegram):
     telegram.faults["sendRichMessage"].append(refusal(400, "Bad Request: text must be non-empty"))
     thread().submit_messages("one| two")
@@ -238,7 +293,7 @@ def test_any_other_adapter_gets_whole_replies_whatever_its_thread_ids():
     thread_ids = ["teams:a/b c%:1", f"teams:{'long' * 200}:1"]
     for thread_id in thread_ids:
         thread(thread_id, Elsewhere).set_state("go on")
-        on_home_loop(lambda thread_id=thread_id: receive(thread_id))
+        on_runner_loop(lambda thread_id=thread_id: receive(thread_id))
         settle()
     assert [(to, text.markdown[-7:]) for to, text in adapter._post_calls] == [
         (to, "one two") for to in thread_ids
@@ -255,3 +310,17 @@ def test_only_a_bots_own_threads_are_posted_to(telegram):
     settle()
     assert "belongs to no bot" in impostor.fibers.get().error
     assert telegram.texts() == []
+
+
+def test_a_persons_reply_is_posted_once_and_the_bot_catches_up(send, telegram, django_user_model):
+    sam = django_user_model.objects.create(username="sam", first_name="Sam")
+    thread().hand_over()
+    send(telegram.message("Anyone?"))
+    settle()
+    for _ in range(2):
+        thread().reply_as(sam, "Yes.", idempotency_key="once")
+    send(telegram.message("More"))
+    settle()
+    thread().hand_back()
+    settle()
+    assert telegram.texts() == ["Sam:\n\nYes.", "re: More"]

@@ -2,7 +2,7 @@
 //
 //   node concurrency.mjs --url URL --model URL [--only REGEX] [--trace FILE]
 import assert from "node:assert/strict";
-import { converge, count, last, on, reached, runScenarios, say } from "./scenarios.mjs";
+import { converge, count, last, on, reached, runScenarios, send } from "./scenarios.mjs";
 import { gateAt, message, readOptions, textOf, until } from "./target.mjs";
 
 const options = readOptions({ model: "" });
@@ -14,17 +14,17 @@ const outcomes = (tab) => tab.turnEnds.map((end) => end.outcome).sort();
 /** Two sends arrive while the first reply is held. Returns the later history, as texts and token counts. */
 async function overlap({ room, open }, shape, expectedOutcomes, taken = (a, b, text) => shows(b, text)) {
   const [a, b, gate] = [await open("A"), await open("B"), gateAt(options.model)];
-  say(a, gate.prompt);
+  send(a, gate.prompt);
   await reached(a, 3);
   for (const text of [SECOND, THIRD]) {
-    say(a, text);
+    send(a, text);
     await until(`the server to decide on "${text}"`, () => taken(a, b, text));
   }
   await gate.open();
   await until("every request to end", () => a.turnEnds.length === 3);
   await converge(room, shape, a, b);
   assert.deepEqual(outcomes(a), expectedOutcomes);
-  assert.ok(!outcomes(b).includes("skipped"), "only the sender hears of a skipped send");
+  assert.ok(!outcomes(b).includes("skipped"), "only the sender is told of a skipped send");
   const [, first, ...rest] = await room.history();
   assert.equal(count(first), 6, "the running turn was not interrupted");
   return rest.map((m) => (m.role === "user" ? textOf(m) : count(m)));
@@ -54,15 +54,15 @@ await runScenarios(options, {
     assert.deepEqual(await overlap(context, "uauua", ["completed", "completed", "skipped"]), [SECOND, THIRD, 4]);
   }),
 
-  "debounce never delays a send to an idle conversation": on("patient", async ({ room, open }) => {
+  "debounce never delays a send to an idle conversation": on("slow-debounce", async ({ room, open }) => {
     const a = await open("A");
-    say(a, SECOND);
+    send(a, SECOND);
     await converge(room, "ua", a);
   }),
 
   "a server's turn queues even under drop": on("probe-chat-drop", async ({ room, open }) => {
     const [a, gate] = [await open("A"), gateAt(options.model)];
-    say(a, gate.prompt);
+    send(a, gate.prompt);
     await reached(a, 3);
     await Promise.all([room.save(message("user", SECOND)), gate.open()]);
     await converge(room, "uaua", a);
@@ -70,7 +70,7 @@ await runScenarios(options, {
 
   "a regenerate queues even under drop": on("probe-chat-drop", async ({ room, open }) => {
     const [a, b, gate] = [await open("A"), await open("B"), gateAt(options.model)];
-    say(a, gate.prompt);
+    send(a, gate.prompt);
     await reached(b, 3);
     const first = last(b).id;
     void b.chat.regenerate();
@@ -82,9 +82,9 @@ await runScenarios(options, {
 
   async "a reconnect while a send is queued"({ room, open }) {
     const [a, b, gate] = [await open("A"), await open("B"), gateAt(options.model)];
-    say(b, gate.prompt);
+    send(b, gate.prompt);
     await reached(a, 3);
-    say(a, SECOND);
+    send(a, SECOND);
     await until("the send to be taken", () => shows(b, SECOND));
     a.socket.terminate();
     await until("the replay", () => a.received.some((frame) => frame.replayComplete));

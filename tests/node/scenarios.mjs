@@ -10,7 +10,7 @@ export const count = (m) => (m?.role === "assistant" ? tokensIn(textOf(m)).lengt
 export const toolPart = (m) => m?.parts.find((part) => part.type.startsWith("tool-"));
 export const changes = (tab, key) => tab.renders.map((r) => r[key]).filter((v, i, all) => !i || v !== all[i - 1]);
 export const quiet = ({ chat }) => chat.status === "ready" && !chat.isStreaming && !chat.isToolContinuation;
-export const say = (tab, text) => void tab.chat.sendMessage({ text });
+export const send = (tab, text) => void tab.chat.sendMessage({ text });
 export const reached = (tab, n) => until(`${n} tokens`, () => count(last(tab)) >= n);
 export const finished = (tab, n) => until(`a finished reply of ${n} tokens`, () => count(last(tab)) >= n && quiet(tab));
 export const digest = (messages) => messages.map((m) => [m.id, m.role, textOf(m), toolPart(m)?.state]);

@@ -3,7 +3,7 @@
 //   node use-chat.mjs --url URL --model URL [--only REGEX]
 import assert from "node:assert/strict";
 import { lastAssistantMessageIsCompleteWithApprovalResponses, lastAssistantMessageIsCompleteWithToolCalls } from "ai";
-import { changes, converge, digest, finished, last, on, quiet, reached, runScenarios, say, toolPart } from "./scenarios.mjs";
+import { changes, converge, digest, finished, last, on, quiet, reached, runScenarios, send, toolPart } from "./scenarios.mjs";
 import { openHttpTab } from "./tab.mjs";
 import { gateAt, readOptions, textOf, until } from "./target.mjs";
 
@@ -11,7 +11,7 @@ const options = readOptions({ model: "" });
 
 async function decide(room, approved, prompt = "tokens=6") {
   const a = await openHttpTab(room, { sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses });
-  say(a, `tool=deploy ${prompt}`);
+  send(a, `tool=deploy ${prompt}`);
   await until("an approval request", () => toolPart(last(a))?.state === "approval-requested" && quiet(a));
   a.chat.addToolApprovalResponse({ id: toolPart(last(a)).approval.id, approved });
   return a;
@@ -20,7 +20,7 @@ async function decide(room, approved, prompt = "tokens=6") {
 await runScenarios(options, {
   async "send, regenerate and edit"({ room }) {
     const [a, gate] = [await openHttpTab(room), gateAt(options.model)];
-    say(a, gate.prompt);
+    send(a, gate.prompt);
     await reached(a, 3);
     await gate.open();
     await converge(room, "ua", a);
@@ -36,7 +36,7 @@ await runScenarios(options, {
 
   async resume({ room }) {
     const [a, gate] = [await openHttpTab(room, { resume: true }), gateAt(options.model)];
-    say(a, gate.prompt);
+    send(a, gate.prompt);
     await reached(a, 3);
     const b = await openHttpTab(room, { resume: true });
     await reached(b, 3);
@@ -46,9 +46,9 @@ await runScenarios(options, {
 
   async "a send waits for the running turn"({ room }) {
     const [a, b, gate] = [await openHttpTab(room), await openHttpTab(room), gateAt(options.model)];
-    say(a, gate.prompt);
+    send(a, gate.prompt);
     await reached(a, 3);
-    say(b, "tokens=2");
+    send(b, "tokens=2");
     await until("the send to be taken", async () => (await room.history()).length === 2);
     await gate.open();
     await finished(a, 6);
@@ -87,7 +87,7 @@ await runScenarios(options, {
       onToolCall: ({ toolCall }) =>
         void a.chat.addToolOutput({ tool: "locate", toolCallId: toolCall.toolCallId, output: "here" }),
     });
-    say(a, "tool=locate tokens=6");
+    send(a, "tool=locate tokens=6");
     await finished(a, 6);
     await converge(room, "ua", a);
     assert.equal(toolPart((await room.history()).at(-1)).output, "here");
@@ -95,17 +95,17 @@ await runScenarios(options, {
 
   async error({ room }) {
     const a = await openHttpTab(room);
-    say(a, "tokens=9 gap_ms=20 fail_after=4");
+    send(a, "tokens=9 gap_ms=20 fail_after=4");
     await until("status error", () => a.chat.status === "error");
     assert.equal(a.chat.error.message, "The reply could not be completed.");
-    say(a, "tokens=7");
+    send(a, "tokens=7");
     await converge(room, "uaua", a);
   },
 
   refusal: on("owned", async ({ room }) => {
     room.history = () => [];
     const a = await openHttpTab(room);
-    say(a, "Hello");
+    send(a, "Hello");
     await until("status error", () => a.chat.status === "error");
     assert.match(a.chat.error.message, /You may not/);
   }),

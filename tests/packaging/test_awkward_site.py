@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
+from tests.llm.standins.script import Call, Text
 from tests.packaging.conftest import PASSWORD
-from tests.providers.standins.script import Call, Text
 from tests.support.manual import add_to_files, blocks
 from tests.support.processes import free_port, program
 from tests.support.services import AS_ROOT
@@ -41,7 +41,7 @@ SHOUT = """() => new Promise(resolve => {
 
 @pytest.fixture
 def site(install, wheel, open_terminal, postgres, redis):
-    nginx = program("nginx", install="apt install nginx-light", also_in=["/usr/sbin"])
+    nginx = program("nginx")
     terminal = open_terminal(install(wheel.as_uri()))
     terminal.run(f'pip install "django-durable-agents[postgres] @ {wheel.as_uri()}"')
     shutil.copytree(Path(__file__).with_name("awkward"), terminal.folder, dirs_exist_ok=True)
@@ -55,7 +55,8 @@ def site(install, wheel, open_terminal, postgres, redis):
         terminal.run(f"python -m django {command}")
 
     port, asgi, wsgi = free_port(), free_port(), free_port()
-    [commands], [location] = blocks("deploying.md", "sh"), blocks("deploying.md", "nginx")
+    [commands] = [block for block in blocks("deploying.md", "sh") if block.startswith("daphne")]
+    [location] = blocks("deploying.md", "nginx")
     daphne, *_ = [terminal.start(line) for line in commands.replace("8001", str(asgi)).splitlines()]
     manual = location.replace("8001", str(asgi)).replace("/agents/", "/help/")
     user = "user root;" if AS_ROOT else ""  # Or it could not read the test's folder.
@@ -92,6 +93,7 @@ async def test_it_works_among_the_sites_own_users_tasks_sockets_and_pages(site, 
     assert visitor.errors == []
 
     assert "Healthy." in site.run("python -m django agents status")
-    erase = "Person.objects.all().delete(); print('Left:', Message.objects.count() + Usage.objects.count())"
+    left = "Message.objects.count() + Usage.objects.exclude(owner=None, conversation=None).count()"
+    erase = f"Person.objects.all().delete(); print('Left:', {left})"
     assert "Left: 0" in site.run(f'python -m django shell -c "{erase}"')
     assert [process.output for process in site.processes if "Traceback" in process.output] == []

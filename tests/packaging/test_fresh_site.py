@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.async_api import expect
 
-from tests.providers.standins.script import Call, Text
+from tests.llm.standins.script import Call, Text
 from tests.support.manual import add_to_files, blocks
 from tests.support.processes import free_port
 

@@ -5,15 +5,21 @@ import os
 import signal
 import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
+import pydantic_ai
+from asgiref.sync import sync_to_async
 from django.contrib.auth.models import Group
 from django.core.mail import EmailMessage
-from pydantic_ai.messages import ToolReturnPart
+from pydantic import BaseModel, Field
+from pydantic_ai import RunContext, ToolOutput
+from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from agents_app import Agent, tool
+from agents_app.live import backpressure
 from agents_app.wire.messages import text_of
 
 
@@ -65,6 +71,18 @@ class Reciter(Agent):
             yield str(number)
 
 
+class Forgetful(Agent):
+    """Its model hangs in mid-reply. Asked to go on, it starts over."""
+
+    async def start_over(messages, info):
+        yield "Your order "
+        if len(messages) == 1:
+            await asyncio.Event().wait()
+        yield "ships today."
+
+    model = FunctionModel(stream_function=start_over)
+
+
 class Poisonous(Agent):
     def on_chat_message(self, turn):
         return die() if text_of(turn.messages[-1]) == "die" else "alive"
@@ -76,7 +94,7 @@ class DiesInHook(Parrot):
             self.save_messages(lambda messages: [*messages, "follow-up"])
             if mark("died"):
                 die()
-        mark(f"heard {result.text}")
+        mark(f"hook for {result.text}")
 
 
 class Greeter(Parrot):
@@ -128,6 +146,11 @@ class DiesInTool(Agent):
         return self.fatal()
 
 
+class Reporting(DiesInTool):
+    def on_chat_response(self, result):
+        self.send_email(EmailMessage("Done", result.text, to=["ada@example.org"]))
+
+
 class Busy(Parrot):
     def ask(self, text):
         effect(self.save_messages(text).text)
@@ -160,6 +183,20 @@ class Busy(Parrot):
             fiber.resolve("completed")
 
 
+class Digester(Agent):
+    """Asks the site's model, as the manual's digest does."""
+
+    def by_save_messages(self, payload):
+        result = self.save_messages("Sum up my orders.", signal=self.fiber.signal)
+        if result.status != "completed":
+            raise RuntimeError(result.error)
+        effect(self.name)
+
+    def by_ask(self, payload):
+        self.ask("Sum up my orders.")
+        effect(self.name)
+
+
 class Newsletter(Parrot):
     """Its process dies once, just after it has queued the mail, if "armed" is marked."""
 
@@ -171,3 +208,77 @@ class Newsletter(Parrot):
         self.send_email(EmailMessage("Your digest", text, to=["ada@example.org"]))
         if is_marked("armed") and mark("died"):
             die()
+
+
+class Hangs(DiesInTool):
+    @tool
+    def hang(self):
+        mark("in tool")
+        threading.Event().wait()
+
+    def linger(self, payload):
+        mark("in callback")
+        threading.Event().wait()
+
+    def ask_twice(self, payload):
+        effect(Reciter("c").save_messages("4").text + Reciter("c").save_messages("10").text)
+
+
+class Flood(Agent):
+    def authorize(self, user, action):
+        return True
+
+    def on_chat_message(self, turn):
+        # This runs in the server, where no test can reach to shorten the wait.
+        backpressure.SLOW_CLIENT_SECONDS = 1 if len(turn.messages) == 1 else 30
+        return ["x" * 1_000_000] * 24
+
+
+# A bank's support agent, after the design of the first example in Pydantic AI's manual.
+
+
+@dataclass
+class Caller:
+    account: str
+
+
+class Assessment(BaseModel):
+    advice: str
+    block_card: bool
+    risk: int = Field(ge=0, le=10)
+
+
+async def assess(messages, info):
+    results = [part.content for m in messages for part in m.parts if isinstance(part, ToolReturnPart)]
+    await sync_to_async(effect)(f"request {len(results)}")
+    if len(results) < 2:
+        return ModelResponse([ToolCallPart(["balance", "recent_payments"][len(results)], {})])
+    advice = " | ".join([info.instructions, *map(str, results)])
+    return ModelResponse([ToolCallPart("final_result", {"advice": advice, "block_card": True, "risk": 8})])
+
+
+bank_support = pydantic_ai.Agent(FunctionModel(assess), deps_type=Caller, output_type=ToolOutput(Assessment))
+
+
+@bank_support.instructions
+async def name_the_account(ctx: RunContext[Caller]) -> str:
+    return f"The account is {ctx.deps.account}."
+
+
+@bank_support.tool
+def balance(ctx: RunContext[Caller]) -> float:
+    effect(f"balance of {ctx.deps.account}")
+    return 123.45
+
+
+@bank_support.tool_plain
+def recent_payments() -> str:
+    effect("payments")
+    die()
+
+
+class Bank(Agent):
+    pydantic_agent = bank_support
+
+    def get_deps(self, turn):
+        return Caller(self.name)

@@ -1,17 +1,18 @@
 """Fibers, workflows and schedules on real runners."""
 
 import json
+import re
 from datetime import UTC, datetime
 
 import pytest
-from django.conf import settings
 from django_celery_beat.models import ClockedSchedule, CrontabSchedule, IntervalSchedule, PeriodicTask
 
-from agents_app.models import Fiber, Submission
-from agents_app.runtime import beat
+from agents_app.models import Conversation, Fiber, Submission
+from agents_app.runtime.worker import beat
 from agents_app.tasks import send_prompt
 from tests.processes.agents import Busy, Parrot, effects
 from tests.support.processes import until
+from tests.support.queues import backlog
 from tests.support.runner import texts
 
 
@@ -56,11 +57,11 @@ def test_after_a_crash_the_agent_decides_on_started_fibers_and_unstarted_ones_ju
     assert sorted(effects()[3:]) == ["c", "resume from 7"]
 
 
-@pytest.mark.skipif(not settings.ON_POSTGRES, reason="It runs with TEST_DATABASE=postgres.")
+@pytest.mark.postgres
 def test_an_operators_periodic_task_prompts_everyone_once_per_occurrence_with_two_beats(deployment):
     for name in "ab":
         Parrot.create(name)
-    deployment.worker()
+    worker = deployment.worker()
     beats = [deployment.beat(), deployment.beat()]
     PeriodicTask.objects.create(
         name="Digest",
@@ -70,6 +71,8 @@ def test_an_operators_periodic_task_prompts_everyone_once_per_occurrence_with_tw
     )
     until(lambda: all(b.output.count("Sending due task Digest") >= 2 for b in beats), timeout=90)
     until(lambda: len(texts(Parrot("b"))) >= 4)
+    done = re.compile(r"send_prompt\S* succeeded")
+    until(lambda: len(done.findall(worker.output)) > Parrot("a").submissions.count(), "a copy to be ignored")
     turns = list(Submission.objects.order_by("pk").values_list("idempotency_key", "conversation__name"))
     keys = list(dict.fromkeys(key for key, _ in turns))
     assert turns == [(key, name) for key in keys for name in "ab"]
@@ -103,3 +106,14 @@ def test_a_clocked_prompt_counts_once_and_one_run_by_hand_always_counts(local):
     assert Submission.objects.count() == 2
     with pytest.raises(LookupError, match="Did you mean 'parrot'"):
         sent(task, "2027-01-01 00:00:00", agent="parot")
+
+
+def test_another_tenants_job_is_not_left_behind_a_crowd(deployment):
+    deployment.agents["CONCURRENCY"] = slots = 4
+    crowd = (Conversation(agent="busy", name=str(n), tenant="large") for n in range(300))
+    backlog("job", Conversation.objects.bulk_create(crowd))
+    Busy.create("single", tenant="small").start_fiber("note")
+    deployment.runner()
+    until(lambda: "single" in effects())
+    single = Fiber.objects.get(conversation__name="single")
+    assert Fiber.objects.filter(started_at__lt=single.started_at).count() < slots

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from django.conf import settings
+from django.contrib.auth.models import Group
 from django.db import connection
 from django.utils import timezone
 
@@ -13,15 +13,18 @@ from tests.processes.test_crashes import ended, paused_in
 from tests.support.processes import until
 from tests.support.runner import texts
 
-pytestmark = pytest.mark.skipif(not settings.ON_POSTGRES, reason="It runs with TEST_DATABASE=postgres.")
+pytestmark = pytest.mark.postgres
 
 SUBMITTER = """
 import os, time
-from django.contrib.auth.models import Group
-from tests.processes.agents import Parrot, mark
+from agents_app import tasks
+from agents_app.runtime.process import dispatch
+from tests.processes.agents import Parrot, is_marked, mark
+dispatch.BROKER_TIMEOUT = 60  # Nothing sweeps, so a slow notice must not be given up.
 mark(f"ready {os.getpid()}")
-while Group.objects.count() < 8:
-    time.sleep(0.01)
+while not is_marked("go on"):
+    tasks.look.delay()
+    time.sleep(0.2)
 made = [Parrot(f"c{n % 20}").submit_messages(str(n), idempotency_key=f"k{n}") for n in range(200)]
 print("accepted", sum(submission.accepted for submission in made))
 """
@@ -31,13 +34,15 @@ def test_eight_processes_submit_the_same_200_keys_and_each_is_answered_once_in_o
     deployment.agents.update(POLL_SECONDS=3600, LEASE_SECONDS=60)  # No sweep: the doubled tasks must do it.
     workers = [deployment.worker(), deployment.worker()]
     submitters = [deployment.start("-m", "django", "shell", "-c", SUBMITTER) for _ in range(8)]
+    until(lambda: Group.objects.count() == 8, "the submitters", timeout=90)
+    until(lambda: all("] received" in worker.output for worker in workers), "both workers to take tasks")
+    mark("go on")
     assert [submitter.popen.wait(150) for submitter in submitters] == [0] * 8
     assert sum(int(submitter.output.split("accepted")[-1]) for submitter in submitters) == 200
     until(lambda: Submission.objects.filter(status="completed").count() == 200, timeout=90)
     for c in range(20):
         assert texts(Parrot(f"c{c}")) == [text for n in range(c, 200, 20) for text in (str(n), f"re: {n}")]
     assert {submission.attempts for submission in Submission.objects.all()} == {1}
-    assert all("] received" in worker.output for worker in workers)
 
 
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["down", "hung"])

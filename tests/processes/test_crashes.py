@@ -6,8 +6,19 @@ import pytest
 from django.db import transaction
 
 from agents_app.models import Fiber, Submission
+from agents_app.wire.messages import text_of
 from agents_app.wire.reply import Reply
-from tests.processes.agents import DiesInHook, DiesInTool, Poisonous, Reciter, effects, is_marked, mark
+from tests.processes.agents import (
+    Bank,
+    DiesInHook,
+    DiesInTool,
+    Forgetful,
+    Poisonous,
+    Reciter,
+    effects,
+    is_marked,
+    mark,
+)
 from tests.support.processes import until
 from tests.support.runner import texts
 
@@ -20,7 +31,7 @@ def ended(submission):
 def paused_in(runner, *submissions):
     until(lambda: is_marked(f"paused in {runner.popen.pid}"), "the turn to pause")
     for submission in submissions:
-        until(lambda s=submission: sum("text-delta" in body for body in s.chunk_bodies()) == 4)
+        until(lambda s=submission: text_of(Reply("").replay(s.chunk_bodies()).message) == "0123")
 
 
 def test_killed_turns_finish_with_one_copy_of_their_input_and_keep_their_place(deployment):
@@ -28,9 +39,10 @@ def test_killed_turns_finish_with_one_copy_of_their_input_and_keep_their_place(d
     silent, partial, cancelled = Reciter("silent"), Reciter("partial"), Reciter("cancelled")
     partial.persist_messages({"role": "assistant", "parts": [{"type": "text", "text": "earlier"}]})
     turns = [partial.submit_messages("4"), cancelled.submit_messages("4"), silent.submit_messages("0")]
-    queued = partial.submit_messages("10")
+    queued, restarted = partial.submit_messages("10"), Forgetful("c").submit_messages("When?")
     paused_in(runner, *turns[:2])
     until(lambda: silent.submissions.running().exists())
+    until(lambda: "Your order " in "".join(restarted.chunk_bodies()))
     runner.kill()
     cancelled.cancel_submission(turns[1].submission_id)
     mark("go on")
@@ -44,6 +56,7 @@ def test_killed_turns_finish_with_one_copy_of_their_input_and_keep_their_place(d
     assert texts(partial) == ["earlier", "4", "0123456789", "10", "0123456789"]
     assert texts(silent) == ["0", "0123456789"]
     assert texts(cancelled) == ["4", "0123"]
+    assert (text_of(ended(restarted).reply), restarted.attempts) == ("Your order ships today.", 2)
     assert Reply(turns[0].reply_id).replay(turns[0].chunk_bodies()).message == partial.messages[2]
 
 
@@ -63,6 +76,24 @@ def test_a_runner_frozen_past_its_lease_writes_nothing_when_it_wakes(deployment)
     assert texts(Reciter("c")) == ["4", "0123456789", "10", "0123456789"]
 
 
+def test_a_dead_runners_lease_ends_early_and_a_frozen_ones_does_not(deployment):
+    deployment.agents["LEASE_SECONDS"] = 3600
+    frozen = deployment.runner()
+    kept = Reciter("kept").submit_messages("4")
+    paused_in(frozen, kept)
+    with transaction.atomic():
+        frozen.send(signal.SIGSTOP)
+    doomed = deployment.runner()
+    taken = Reciter("taken").submit_messages("4")
+    paused_in(doomed, taken)
+    doomed.kill()
+    mark("go on")
+    deployment.agents["LEASE_SECONDS"] = 2
+    deployment.runner()
+    assert (ended(taken).result.text, taken.attempts) == ("0123456789", 2)
+    assert Submission.objects.filter(pk=kept.pk, claims=1, overdue=False).running().exists()
+
+
 def test_a_runner_that_is_told_to_stop_hands_its_turn_over_at_no_cost(deployment):
     deployment.agents["LEASE_SECONDS"] = 3600
     runner = deployment.runner()
@@ -76,12 +107,12 @@ def test_a_runner_that_is_told_to_stop_hands_its_turn_over_at_no_cost(deployment
     assert runner.popen.wait(30) == 0
 
 
-def test_a_turn_that_kills_every_runner_ends_as_an_error_and_the_line_goes_on(deployment):
+def test_a_turn_that_kills_every_runner_ends_as_an_error_and_the_queue_goes_on(deployment):
     deployment.agents["LEASE_SECONDS"] = 1
     runner = deployment.runner()
     poison, following = (Poisonous("c").submit_messages(text) for text in ("die", "next"))
 
-    runner.restart_until(lambda: not Poisonous("c").submissions.open().exists(), "the line to empty")
+    runner.restart_until(lambda: not Poisonous("c").submissions.open().exists(), "the queue to empty")
     assert (ended(poison).status, poison.attempts) == ("error", 5)
     assert "interrupted" in poison.error
     assert ended(following).result.text == "alive"
@@ -92,7 +123,7 @@ def test_a_hook_that_dies_is_called_again_and_finds_the_turn_it_had_started(depl
     DiesInHook("c").submit_messages("first")
     runner.popen.wait(60)
     runner.start()
-    until(lambda: is_marked("heard re: first") and is_marked("heard re: follow-up"), timeout=60)
+    until(lambda: is_marked("hook for re: first") and is_marked("hook for re: follow-up"), timeout=60)
     assert texts(DiesInHook("c")) == ["first", "re: first", "follow-up", "re: follow-up"]
     assert Fiber.objects.earliest("pk").attempts == 2
 
@@ -110,6 +141,19 @@ def test_a_crash_in_a_tool_repeats_no_finished_call(deployment, monkeypatch, tmp
     before, middle, after = ended(submission).result.text.split(" | ")
     assert (before, told in middle, after) == ("before", True, "after")
     assert effects() == ["before", *["middle"] * times, "after"]
+
+
+def test_a_pydantic_agent_that_is_killed_in_a_tool_repeats_no_request_and_no_call(deployment):
+    runner = deployment.runner()
+    submission = Bank("ada").submit_messages("I lost my card.")
+    assert runner.popen.wait(60) == -signal.SIGKILL
+    runner.start()
+    output = ended(submission).result.output
+    instructions, balance, payments = output.advice.split(" | ")
+    assert (instructions, balance, output.risk) == ("The account is ada.", "123.45", 8)
+    assert "outcome is unknown" in payments
+    assert effects() == ["request 0", "balance of ada", "request 1", "payments", "request 2"]
+    assert (submission.attempts, Bank("ada").usage.count()) == (2, 3)
 
 
 def test_a_caller_that_dies_loses_its_function_but_not_its_list(deployment):

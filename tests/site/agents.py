@@ -1,14 +1,17 @@
 """Agents for tests that start real servers. Their model is scripted by the words of the last message."""
 
-import asyncio
 import json
-import re
 import time
+from datetime import timedelta
 
-from django.contrib.auth.models import Group
+from django.contrib.auth.models import Group, User
+from django.core.files.base import ContentFile
+from django.db import transaction
 from django.http import JsonResponse
+from django.utils import timezone, translation
 
-from agents_app import Agent, rpc, tool
+from agents_app import Agent, Budget, rpc, tool
+from agents_app.exceptions import ToolError
 from agents_app.wire.messages import text_of
 
 
@@ -20,6 +23,8 @@ class Owned(Agent):
     def on_chat_message(self, turn):
         if text_of(turn.messages[-1]) == "fail=handler":
             raise RuntimeError("a secret cause")
+        if text_of(turn.messages[-1]) == "say=language":
+            return f"{turn.language} {translation.get_language()}"
         return super().on_chat_message(turn)
 
     @tool(needs_approval=True)
@@ -63,8 +68,50 @@ class Owned(Agent):
         return self.user and self.user.get_username()
 
 
+class Staffed(Owned):
+    """Staff may do all that the owner may."""
+
+    def authorize(self, user, action):
+        return user.is_staff or super().authorize(user, action)
+
+    @property
+    def budget(self):
+        return Budget(tokens=1) if self.state.get("spent") else None
+
+    @tool(needs_approval="auth.add_group", allow_self_approval=False)
+    def refund(self, target: str):
+        """Fails once someone else has approved it."""
+        raise ToolError("The <b>card</b> has expired.")
+
+    @transaction.atomic
+    def approve_for_later(self, user):
+        """For tests: the turn that follows the approval is left waiting, as when all workers are busy."""
+        self.answer_approval(self.approvals.get().call_id, True, user=user)
+        self.submissions.open().update(claimable_at=timezone.now() + timedelta(hours=1))
+
+
 class SelfService(Owned):
     client_can_create = True
+
+    def get_client_tenant(self, request):
+        return request.get_host().partition(":")[0]
+
+
+class Rated(SelfService):
+    client_can_delete = True
+    allow_feedback = True
+    allow_visitors = True
+
+
+class Lobby(Owned):
+    """For visitors, and for the site's own tokens, each of which is the name of a group with one member."""
+
+    allow_visitors = True
+
+    @classmethod
+    def authenticate(cls, request):
+        token = request.headers["Authorization"].removeprefix("Bearer ")
+        return User.objects.filter(groups__name=token).first()
 
 
 class ProbeChat(Owned):
@@ -74,15 +121,35 @@ class ProbeChat(Owned):
         return True
 
     def on_request(self, request):
+        if request.path.endswith("/desk"):
+            return self.act_as_desk(**json.loads(request.body))
         messages = json.loads(request.body)["messages"]
         if request.path.endswith("/save-messages"):
             return JsonResponse({"status": self.save_messages(lambda stored: [*stored, *messages]).status})
         self.persist_messages(messages)
         return JsonResponse({})
 
+    def act_as_desk(self, do, text=None):
+        sam, _ = User.objects.get_or_create(username="sam", first_name="Sam")
+        return JsonResponse({"done": self.reply_as(sam, text) if text else getattr(self, do)()})
+
     @rpc
     def announce(self, news):
         self.broadcast(news)
+
+
+class ProbeReporter(ProbeChat):
+    @tool
+    def report(self, target: str):
+        """Runs until the count is changed."""
+        from pydantic_ai import ToolReturn
+        from pydantic_ai.ui.vercel_ai.response_types import SourceUrlChunk
+
+        self.progress(f"Reading <b>{target}</b>")
+        while not self.state["count"]:
+            time.sleep(0.02)
+        source = SourceUrlChunk(source_id="1", url="https://example.com/prices", title="Price list")
+        return ToolReturn(ContentFile(bytes(2**21), name="report.bin"), metadata=source)
 
 
 class ProbeChatLatest(ProbeChat):
@@ -129,7 +196,7 @@ class AsyncHooked(Hooked):
         return JsonResponse({"text": result.text, "path": request.path})
 
 
-class Patient(ProbeChat):
+class SlowDebounce(ProbeChat):
     """Its quiet window outlasts any test, which so decides for itself when the window ends."""
 
     message_concurrency = "debounce"
@@ -153,7 +220,7 @@ class Remote(SelfService):
 
 
 class Timed(Agent):
-    """The twin of the agent in benchmarks/node/worker.js."""
+    """The counterpart of the agent in benchmarks/node/worker.js."""
 
     history_window = None
 
@@ -172,15 +239,3 @@ class Timed(Agent):
     def on_request(self, request):
         self.persist_messages(json.loads(request.body)["messages"])
         return JsonResponse({})
-
-
-class Paced(Timed):
-    """Makes the scripted model's tokens itself, and so spares a benchmark the provider's SDK."""
-
-    async def on_chat_message(self, turn):
-        tokens, gap_ms = map(int, re.findall(r"\d+", text_of(turn.messages[-1])))
-        began = time.monotonic()
-        for index in range(tokens):
-            due = began + index * gap_ms / 1000
-            await asyncio.sleep(due - time.monotonic())
-            yield f"t{index}@{due * 1e6:.0f} "

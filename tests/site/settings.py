@@ -5,6 +5,7 @@ import os
 import tempfile
 
 import dj_database_url
+from django.conf import global_settings
 
 SECRET_KEY = "only for tests"
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "testserver"]
@@ -28,11 +29,9 @@ INSTALLED_APPS = [
     "agents_app",
     "chat_state",
     "tests.site",
-    "tests.mail",
-    "tests.processes",
-    "tests.testing",
-    "tests.webhooks",
 ]
+if not os.environ.get("TEST_SITE_ALONE"):  # The comparison of memory leaves other tests' agents out.
+    INSTALLED_APPS += ["tests.mail", "tests.processes", "tests.testing", "tests.webhooks"]
 MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
@@ -57,13 +56,14 @@ TEMPLATES = [
 ON_POSTGRES = (
     os.environ.get("TEST_DATABASE") == "postgres"
 )  # conftest.py starts one, and fills its address in.
+FSYNC = os.environ.get("TEST_FSYNC") != "off"
 _own = "postgres:///agents" if ON_POSTGRES else f"sqlite:///{tempfile.gettempdir()}/agents-{os.getpid()}.db"
 _url = os.environ.get("TEST_SITE_DATABASE", _own)
 DATABASES = {"default": {**dj_database_url.parse(_url), "ATOMIC_REQUESTS": True}}
 if _url.startswith("sqlite"):
     DATABASES["default"]["TEST"] = {"NAME": DATABASES["default"]["NAME"]}  # A file, which servers can share.
     DATABASES["default"]["OPTIONS"] = {
-        "init_command": "PRAGMA journal_mode=WAL",
+        "init_command": "PRAGMA journal_mode=WAL" + ("" if FSYNC else "; PRAGMA synchronous=OFF"),
         "transaction_mode": "IMMEDIATE",
         "timeout": 20,
     }
@@ -80,6 +80,12 @@ if os.environ.get("TEST_SITE_POOL"):
 
 AGENTS = {"MODEL": "test", "POLL_SECONDS": 0.1, **json.loads(os.environ.get("TEST_SITE_AGENTS", "{}"))}
 
+if _bucket := os.environ.get("TEST_SITE_BUCKET"):
+    STORAGES = {
+        **global_settings.STORAGES,
+        "bucket": {"BACKEND": "tests.support.bucket.Bucket", "OPTIONS": {"folder": _bucket}},
+    }
+
 if _smtp_port := os.environ.get("TEST_SITE_SMTP_PORT"):
     EMAIL_HOST, EMAIL_PORT = "127.0.0.1", int(_smtp_port)
 else:
@@ -88,6 +94,9 @@ else:
 if os.environ.get("TEST_SITE_TELEGRAM"):  # Other tests' processes are spared the import of the Chat SDK.
     INSTALLED_APPS.append("tests.messengers")
     ROOT_URLCONF = "tests.messengers.urls"
+
+if os.environ.get("TEST_SITE_TELEMETRY"):
+    INSTALLED_APPS.append("tests.telemetry.exporting")
 
 if _redis := os.environ.get("TEST_SITE_REDIS"):
     CELERY_BROKER_URL = _redis

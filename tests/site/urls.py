@@ -9,9 +9,9 @@ STRICT_POLICY = (
 )
 
 
-def chat_page(request, agent, names):
-    """A widget for each of the comma-separated names."""
-    response = render(request, "chat_page.html", {"agent": agent, "names": names.split(",")})
+def chat_page(request, agent, names=""):
+    """A widget for each of the comma-separated names. With none, the viewer's own, and their list."""
+    response = render(request, "chat_page.html", {"agent": agent, "names": names and names.split(",")})
     response["Content-Security-Policy"] = STRICT_POLICY
     return response
 
@@ -20,5 +20,6 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("agents/", include("agents_app.urls")),
     path("chat/<agent>/<names>", chat_page),
+    path("chat/<agent>", chat_page),
     path("favicon.ico", lambda request: HttpResponse(status=204)),
 ]

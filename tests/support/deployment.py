@@ -14,7 +14,7 @@ from django.test import Client
 from tests.support.forking import quickly
 from tests.support.processes import ROOT, Process, free_port
 
-FAST = {"LEASE_SECONDS": 2, "POLL_SECONDS": 0.1, "SHUTDOWN_SECONDS": 0.5}
+FAST = {"LEASE_SECONDS": 2, "POLL_SECONDS": 0.1, "SHUTDOWN_SECONDS": 0.5, "TICK_SECONDS": 1}
 
 
 class Deployment:
@@ -62,11 +62,11 @@ class Deployment:
         return worker.wait_for(lambda: " ready." in worker.output, "a worker")
 
     def beat(self):
-        beat = self.start("-m", "celery", "-A", "tests.site", "beat", "-l", "info")
+        beat = self.start("-m", "celery", "-A", "tests.site", "--skip-checks", "beat", "-l", "info")
         return beat.wait_for(lambda: "Sending due task agents_app.tick" in beat.output, "the first tick")
 
     def runner(self):
-        """Whichever process runs queued turns in this home."""
+        """Whichever process runs queued turns in this runner mode."""
         return self.worker() if self.redis else self.web()
 
     def manage(self, *arguments, input=""):

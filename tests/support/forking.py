@@ -41,8 +41,8 @@ class Fork:
             socket.send_fds(_parent(cwd), [request], [f.fileno() for f in (stdin, stdout, stderr, theirs)])
         self.pid = int(self._news.recv(32))
 
-    def poll(self, patience=0):
-        select.select([self._news], [], [], patience)
+    def poll(self, timeout=0):
+        select.select([self._news], [], [], timeout)
         with self._reading:
             if self.returncode is None and select.select([self._news], [], [], 0)[0]:
                 self.returncode = int(self._news.recv(32))

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -12,24 +13,57 @@ import pytest
 from tests.support.forking import spawn
 
 ROOT = Path(__file__).resolve().parents[2]
+# The names that each may have, and its Debian package.
+PROGRAMS = {
+    "PostgreSQL": (["initdb"], "postgresql"),
+    "Redis": (["redis-server", "valkey-server"], "redis-server"),
+    # The headless shell comes first, because the whole browser spends a second of CPU on each window.
+    "Chromium": (
+        ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"],
+        "chromium-headless-shell",
+    ),
+    "nginx": (["nginx"], "nginx-light"),
+}
+PORTS_HELD = 50 if sys.platform == "linux" else 0
+
+_holders = []
 
 
-def missing(advice):
+def missing(what):
     """Skip on a developer's machine. In CI, where everything is installed, that would hide a gap."""
     if os.environ.get("CI", "").lower() == "true":
-        pytest.fail(advice, pytrace=False)
-    pytest.skip(advice)
+        pytest.fail(f"This test needs {what}.", pytrace=False)
+    pytest.skip(what)
 
 
-def program(*names, install, also_in=()):
-    path = os.pathsep.join([*map(str, also_in), os.environ["PATH"]])
-    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
-    return found or missing(f"{names[0]} is not installed: {install}")
+def find(program):
+    names, _ = PROGRAMS[program]
+    debian = [*sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True), "/usr/sbin"]
+    path = os.pathsep.join([os.environ["PATH"], *map(str, debian)])
+    return next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+
+
+def how_to_get(program):
+    return f"{program} (apt install {PROGRAMS[program][1]})"
+
+
+def program(name):
+    return find(name) or missing(how_to_get(name))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """On Linux it stays bound, so that nothing else is given it before its server starts, or between starts.
+
+    A server can still listen there, because both sockets have SO_REUSEADDR.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    _holders.append(holder)
+    if len(_holders) > PORTS_HELD:
+        _holders.pop(0).close()
+    return port
 
 
 def until(check, what="the condition", timeout=30):

@@ -3,40 +3,89 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from django.db import connections
 
 from agents_app import Agent
-from agents_app.runtime import agents, home, runner
+from agents_app.conf import conf
+from agents_app.runtime.definitions import agents
+from agents_app.runtime.pacing import allowance
+from agents_app.runtime.process import db, event_loop
+from agents_app.runtime.turns import chunk_log
+from agents_app.runtime.worker import runner
 from agents_app.wire.messages import text_of
 from tests.support.processes import until
 
 
-def on_home_loop(function):
+def on_runner_loop(function):
     async def call():
         result = function()
         return await result if asyncio.iscoroutine(result) else result
 
-    return home.submit(call()).result(60)
+    return event_loop.submit(call()).result(60)
+
+
+def skip_ahead(seconds):
+    """Moves the clock of the runner's loop on for good, and lets the timers that fall due run."""
+
+    async def skip():
+        loop = asyncio.get_running_loop()
+        earlier = loop.time
+        loop.time = lambda: earlier() + seconds
+        await asyncio.sleep(0.001)
+
+    on_runner_loop(skip)
+
+
+def stall(submission):
+    """Ends its first attempt. One try would not do: the stall timer is paused while a write is under way."""
+    first = type(submission).objects.filter(pk=submission.pk, claims=1).exclude(lease_token=None)
+    until(lambda: not first.exists() or pass_the_stall_limit(), "the turn to stall")
+
+
+def pass_the_stall_limit():
+    skip_ahead(2 * conf().STALL_SECONDS)
+
+
+@pytest.fixture(autouse=True)
+def _forget_agents():
+    """Defining an agent registers it, and one that a test defines must last no longer than the test."""
+    before = dict(agents.classes)
+    yield
+    agents.classes.clear()
+    agents.classes.update(before)
+
+
+@pytest.fixture(autouse=True)
+def _forget_rate_limits():
+    """What the process remembers of them would outlive their rows."""
+    yield
+    allowance.known.clear()
 
 
 @pytest.fixture
 def local(transactional_db, settings):
-    """A real database and no server: turns run only when someone waits for them. Agents last one test."""
+    """A real database and no server: turns run only when someone waits for them."""
     settings.AGENTS = {**settings.AGENTS, "RUNNER": "embedded", "SHUTDOWN_SECONDS": 0.2}
-    before = dict(agents.classes)
     yield
-    on_home_loop(lambda: runner.here().stop())
-    on_home_loop(lambda: setattr(runner.here(), "stopping", False))
-    agents.classes.clear()
-    agents.classes.update(before)
+    on_runner_loop(lambda: runner.current().stop())
+    until(lambda: not on_runner_loop(lambda: chunk_log._writer()._running), "the last chunks")
+    on_runner_loop(_finish_writes)
+    on_runner_loop(lambda: setattr(runner.current(), "stopping", False))
+
+
+async def _finish_writes():
+    """A write outlives its cancelled task. If pytest-django then blocks it, its transaction never ends."""
+    all_idle = threading.Barrier(db._writers(), timeout=30)
+    await asyncio.gather(*(db.write_once(all_idle.wait) for _ in range(all_idle.parties)))
 
 
 @pytest.fixture
 def serving(local):
     """The same with the embedded runner taking work, as in a server."""
-    on_home_loop(lambda: runner.here().serve())
+    on_runner_loop(lambda: runner.current().serve())
 
 
 @pytest.fixture
@@ -104,3 +153,10 @@ def texts(agent):
 
 def wait_for_chunks(submission):
     until(lambda: any("text-delta" in body for body in submission.chunk_bodies()), "the first words")
+
+
+def outlast_the_lease(submission):
+    """Returns once it has been renewed at a time when it would otherwise have run out."""
+    submission.refresh_from_db()
+    renewed = submission.claimable_at + timedelta(seconds=conf().LEASE_SECONDS)
+    until(lambda: submission.refresh_from_db() or submission.claimable_at > renewed, "a late heartbeat")

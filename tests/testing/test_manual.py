@@ -8,7 +8,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.core import mail
 
-from agents_app.runtime import agents
+from agents_app.runtime.definitions import agents
 from tests.support.manual import blocks
 
 CODE = "\n".join(blocks("testing.md", "python"))

@@ -9,7 +9,7 @@ from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.test import TestCase
 
-from agents_app.runtime import agents
+from agents_app.runtime.definitions import agents
 from agents_app.testing import (
     adrain,
     asend_as,
@@ -153,7 +153,7 @@ def test_a_heartbeat_left_from_another_test_does_not_stop_a_turn_that_it_cannot_
         assert texts(Slow("c")) == ["Hi", "done"]
 
 
-@pytest.mark.parametrize("response", [TimeoutError, {"answer": 42}, ["Hi.", KeyError()]])
+@pytest.mark.parametrize("response", [TimeoutError, 42, ["Hi.", KeyError()]])
 def test_a_response_that_cannot_be_given_is_refused(response):
     with pytest.raises(TypeError, match="A response is"), scripted_model(response):
         pass

@@ -63,6 +63,27 @@ def test_an_event_has_its_providers_id(verify, sign, event_id):
     assert "café" in event.text
 
 
+@every_provider
+def test_numbers_that_json_lacks_become_null(verify, sign):
+    event = verify(sign, b'{"id": "evt_1", "n": [NaN, -Infinity, 1e999, 1.5]}')
+    assert event.text.endswith('"n":[null,null,null,1.5]}')
+
+
+def test_a_thin_event_and_its_snapshot_are_one_event(verify):
+    customer = {"id": "cus_1", "type": "customer", "url": "/v1/customers/cus_1"}
+    thin = {
+        "id": "evt_t",
+        "object": "v2.core.event",
+        "type": "v1.customer.created",
+        "related_object": customer,
+    }
+    snapshot = {"id": "evt_1", "type": "customer.created", "data": {"object": {"id": "cus_1"}}}
+    bodies = (thin, {**thin, "snapshot_event": "evt_1"}, snapshot)
+    events = [verify(stripe, json.dumps(each).encode()) for each in bodies]
+    assert [each.id for each in events] == ["evt_t", "evt_1", "evt_1"]
+    assert [each.related_object["id"] for each in events] == ["cus_1"] * 3
+
+
 def test_svix_names_the_standard_headers_its_own_way(verify):
     assert verify(standard, headers=standard(BODY, prefix="svix")).id == "msg_1"
 

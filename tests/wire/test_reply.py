@@ -3,12 +3,13 @@
 import json
 from contextlib import suppress
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from agents_app.exceptions import InvalidInput
 from agents_app.wire.composer import Composer
 from agents_app.wire.messages import as_messages, text_of
+from agents_app.wire.pending import PendingChunks
 from agents_app.wire.replay import chunks_of
 from agents_app.wire.reply import Reply
 from agents_app.wire.text import dumps, plain
@@ -20,7 +21,7 @@ items = st.lists(any_text | data | st.just({"type": "start-step"}), max_size=12)
 
 def compose(new_items, log):
     reply = Reply("id").replay(log)
-    composer = Composer(reply, log.append, continuation=False, resumed=bool(log))
+    composer = Composer(reply, lambda chunk: log.append(dumps(chunk)), continuation=False, resumed=bool(log))
     for item in new_items:
         composer.add(item)
     return composer
@@ -79,11 +80,21 @@ STREAM = [
     {"type": "tool-output-available", **CALL, "output": 1},
     {"type": "file", "url": "data:,", "mediaType": "text/plain"},
     {"type": "data-x", "id": "d", "data": 1},
+    {"type": "steering-message", "id": "s", "parts": []},
+    {"type": "reset-step"},
     {"type": "finish"},
 ]
 
 
+def test_a_step_that_is_reset_leaves_nothing_and_its_ids_may_come_again():
+    step = STREAM[2:-2]
+    reset = compose(["Kept.", STREAM[1], *step, {"type": "reset-step"}, *step], log := [])
+    assert Reply("id").replay(log).message == reset.reply.message
+    assert reset.reply.message == compose(["Kept.", STREAM[1], *step], []).reply.message
+
+
 @quick(600)
+@example([{"type": "data-x", "data": float("inf")}])
 @given(damaged(STREAM).filter(lambda value: isinstance(value, list)) | st.permutations(STREAM))
 def test_any_chunks_are_refused_by_name_or_leave_a_log_that_builds_a_valid_message(chunks):
     composer = compose([], log := [])
@@ -94,3 +105,23 @@ def test_any_chunks_are_refused_by_name_or_leave_a_log_that_builds_a_valid_messa
     message = Reply("id").replay(log).message
     assert as_messages(message) == [message]
     assert text_of(Reply("id").replay(map(dumps, chunks_of(message))).message) == text_of(message)
+
+
+@quick(100)
+@given(items, st.randoms(use_true_random=False))
+def test_joined_deltas_build_the_same_message_wherever_the_commits_fall(new_items, random):
+    def write(chunk):
+        pending.add(chunk)
+        if random.random() < 0.2:
+            length = len(log) + len(pending)
+            log.extend(pending.take())
+            assert (len(log), sum(map(len, log))) == (length, pending.size)
+
+    pending, log = PendingChunks(size=0), []
+    composer = Composer(Reply("id"), write, continuation=False, resumed=False)
+    for item in new_items:
+        composer.add(item)
+    composer.finish()
+    assert dumps(Reply("id").replay(log + pending.take()).message) == dumps(
+        json.loads(dumps(composer.reply.message))
+    )

@@ -6,16 +6,23 @@ from django.core.management.base import BaseCommand, CommandError, SystemCheckEr
 
 from agents_app.exceptions import AgentsError
 from agents_app.management.mail import Mail
+from agents_app.management.run import Run
 from agents_app.management.start import Start
 from agents_app.management.status import Status
 from agents_app.management.subcommand import Subcommand
 from agents_app.management.submit import Submit
 
-SUBCOMMANDS: dict[str, type[Subcommand]] = {"submit": Submit, "start": Start, "mail": Mail, "status": Status}
+SUBCOMMANDS: dict[str, type[Subcommand]] = {
+    "run": Run,
+    "submit": Submit,
+    "start": Start,
+    "mail": Mail,
+    "status": Status,
+}
 
 
 class Command(BaseCommand):
-    help = "Starts turns and conversations, takes in mail, and reports on health."
+    help = "Runs agents, starts turns and conversations, takes in mail, and reports on health."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parsers = parser.add_subparsers(dest="command", required=True)

@@ -1,10 +1,10 @@
-// Keeps a row's page up to date by polling it, which any server can answer, and asks before what is final.
+// Keeps a page up to date by polling, which works on any server, and confirms actions that are final.
 "use strict";
 
 {
   const BUSY_MS = 500;
   const IDLE_MS = 2000;
-  const page = document.querySelector(".agents-page");
+  const page = document.querySelector("#content [data-version]");
   const chat = document.querySelector(".agents-chat");
   const served = new WeakMap(); // Each element's markup as it came, before anyone unfolded a part of it.
 
@@ -49,16 +49,21 @@
   async function poll() {
     if (document.hidden) return setTimeout(poll, IDLE_MS);
     const { status, response } = await load();
-    const fresh = status === 200 && response?.querySelector(".agents-page");
+    const fresh = status === 200 && response?.querySelector("#content [data-version]");
     if (fresh) show(fresh);
     page.querySelector(".agents-stale").hidden = Boolean(fresh) || status === 204;
-    // Any other answer means that the row or the session is gone. A server that is away may come back.
+    // Any other answer means that the row or the session is gone. A server that is down may come back.
     if (fresh || status === 204 || status === 0 || status >= 500) setTimeout(poll, fresh ? BUSY_MS : IDLE_MS);
   }
 
   // Approving or cancelling loads the page again, which must not cost a half-written message.
   const box = document.querySelector(".agents-composer textarea");
   const draftKey = `agents-draft:${location.pathname}`;
+
+  // The second click would be refused, and its message would replace that of the first.
+  document.addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.closest("#content button")) event.preventDefault();
+  });
 
   document.addEventListener("submit", (event) => {
     const warning = event.submitter?.dataset.warning;

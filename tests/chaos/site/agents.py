@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
@@ -11,6 +12,7 @@ from django.http import JsonResponse
 from pydantic_ai.models.function import FunctionModel
 
 from agents_app import Agent, tool
+from agents_app.runtime.process import outages
 from agents_app.wire.messages import text_of
 from tests.chaos.script import Script
 from tests.chaos.site import requests, safeguards
@@ -19,6 +21,8 @@ from tests.chaos.site.outside import FOLDER, PAUSE, attempt, journal, scripted_m
 
 if without := os.environ.get("CHAOS_WITHOUT"):
     safeguards.REMOVE[without]()
+if patience := os.environ.get("CHAOS_PATIENCE"):
+    outages.CALLER_SECONDS = outages.REQUEST_SECONDS = float(patience)
 
 
 def hold():
@@ -52,7 +56,7 @@ class Chaos(Agent):
 
     def on_chat_response(self, result):
         with journal.span("hook", request_id=result.request_id):
-            self._heard(result, "hook")
+            self._record_result(result, "hook")
             script = Script.within(text_of(self.inspect_submission(result.request_id).messages[0]))
             if script.then == "follow":
                 self._submit(script.follow_up)
@@ -84,6 +88,9 @@ class Chaos(Agent):
         with journal.span("tool", key=script.key, tool=name, attempt=attempt()) as run:
             if script.hold == name and attempt() == 1:
                 hold()
+            if (FOLDER / f"hang-{os.getpid()}").exists():
+                journal.write("hanging")
+                threading.Event().wait()
             journal.write("writing", key=script.key, run=run, attempt=attempt())
             yield run
             time.sleep(PAUSE)
@@ -92,11 +99,11 @@ class Chaos(Agent):
 
     def queued(self, text):
         with journal.span("callback"):
-            self._heard(self.save_messages(text), "waiter")
+            self._record_result(self.save_messages(text), "waiter")
 
     def due(self, text):
         with journal.span("callback"):
-            self._heard(self.save_messages(lambda messages: [*messages, text]), "waiter")
+            self._record_result(self.save_messages(lambda messages: [*messages, text]), "waiter")
 
     def tick(self, text):
         script = Script.within(text)
@@ -128,5 +135,5 @@ class Chaos(Agent):
         submission = self.submit_messages(str(script))
         journal.write("acked", key=script.key, work_id=submission.request_id, accepted=submission.accepted)
 
-    def _heard(self, result, by):
+    def _record_result(self, result, by):
         journal.write("told", by=by, request_id=result.request_id, status=result.status, text=result.text)

@@ -1,14 +1,16 @@
 """The world outside the site: the journal, the model and the mail server."""
 
 import asyncio
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
 from django.conf import settings
 from django.core.mail.backends.base import BaseEmailBackend
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.function import DeltaToolCall
 
-from agents_app.runtime.attempt import current_attempt
+from agents_app.runtime.turns.attempt import current_attempt
 from agents_app.wire.reply import UNFINISHED_CALL
 from tests.chaos.journal import Journal
 from tests.chaos.script import Script, token, tokens_in
@@ -16,7 +18,7 @@ from tests.chaos.script import Script, token, tokens_in
 FOLDER = Path(settings.CHAOS_FOLDER)
 PAUSE = 0.05  # Between tokens, and within tools and callbacks, so that there is work for a fault to hit.
 
-journal = Journal(FOLDER / "journal")
+journal = Journal(FOLDER / "journal.pipe")
 
 
 def attempt():
@@ -26,38 +28,53 @@ def attempt():
 
 async def scripted_model(messages, info):
     """Like a real model it knows only its prompt, so it repeats whatever the prompt has lost."""
-    script, said, called = _read(messages)
+    if (FOLDER / "provider-down").exists():
+        journal.write("refused")
+        raise ModelHTTPError(503, "scripted")
+    script, written, called = _read(messages)
+    if _is_refused(script):
+        journal.write("limited", key=script.key)
+        raise ModelHTTPError(429, "scripted", headers={"retry-after": "1"})
     wanted = [name for name in script.tools.split() if name not in called]
-    for number in range(said, script.words // 2 if wanted else script.words):
-        yield await _say(script, number, PAUSE)
+    for number in range(written, script.words // 2 if wanted else script.words):
+        yield await _token(script, number, PAUSE)
     if wanted:
         arguments = f'{{"script": "{script}"}}'
         yield {index: DeltaToolCall(name, arguments) for index, name in enumerate(wanted)}
     elif script.then == "fail":
         raise ValueError("As scripted.")
     elif script.then == "ramble":
-        for number in count(max(said, script.words)):
-            yield await _say(script, number, PAUSE * 5)
+        for number in count(max(written, script.words)):
+            yield await _token(script, number, PAUSE * 5)
     else:
         yield "."
 
 
-async def _say(script, number, pause):
+def _is_refused(script):
+    """Counted in files, since any process may make the next request."""
+    for number in range(script.refusals):
+        with suppress(FileExistsError):
+            (FOLDER / f"refusal-{script.key}-{number}").touch(exist_ok=False)
+            return True
+    return False
+
+
+async def _token(script, number, pause):
     await asyncio.sleep(pause)
-    journal.write("said", key=script.key, number=number, attempt=attempt())
+    journal.write("token", key=script.key, number=number, attempt=attempt())
     return token(script.key, number, attempt())
 
 
 def _read(messages):
-    script, said, called = None, 0, set()
+    script, written, called = None, 0, set()
     for part in (part for message in messages for part in message.parts):
         if part.part_kind == "user-prompt" and (newer := Script.within(part.content)):
-            script, said, called = newer, 0, set()
+            script, written, called = newer, 0, set()
         elif part.part_kind == "text":
-            said += len(tokens_in(part.content))
+            written += len(tokens_in(part.content))
         elif part.part_kind in ("tool-return", "retry-prompt") and UNFINISHED_CALL not in str(part.content):
             called.add(part.tool_name)
-    return script, said, called
+    return script, written, called
 
 
 class MailServer(BaseEmailBackend):

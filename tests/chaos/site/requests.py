@@ -2,7 +2,8 @@
 
 from django.db import transaction
 
-from agents_app.runtime import db
+from agents_app.models import Conversation
+from agents_app.runtime.process import db
 from agents_app.wire.messages import text_of
 from tests.chaos.script import Script
 from tests.chaos.site.models import Effect, Order
@@ -32,6 +33,11 @@ def order(agent, way, script):
         return {"work_id": row.work_id, "accepted": created}
 
 
+def create(agent, tenant):
+    type(agent).create(agent.name, tenant=tenant)
+    return {}
+
+
 def cancel(agent, request_id):
     return {"cancelled": agent.cancel_submission(request_id)}
 
@@ -59,5 +65,6 @@ def report(agent):
             ],
             "fibers": list(agent.fibers.values("fiber_id", "callback", "status", "error")),
             "effects": list(Effect.objects.filter(conversation=agent.name).values_list("run", flat=True)),
+            "tenant": Conversation.objects.at(agent._address).get().tenant,
             "state": agent.state or [],
         }

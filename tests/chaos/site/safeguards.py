@@ -1,7 +1,9 @@
 """Ways to break the product from outside, to show that the checker notices."""
 
 from agents_app.models.leases import Lease
-from agents_app.runtime import runner, submitting
+from agents_app.runtime.tools import tool_calls
+from agents_app.runtime.turns import submitting
+from agents_app.runtime.worker import runner
 
 
 def _replace(owner, name, replacement):
@@ -11,6 +13,9 @@ def _replace(owner, name, replacement):
 
 def _fencing():
     _replace(Lease, "verify", lambda lease: None)
+    # An atomic tool is also rolled back if its call already has an outcome.
+    set_status = tool_calls._set_status
+    _replace(tool_calls, "_set_status", lambda *args, **fields: set_status(*args, **fields) or True)
 
 
 def _sweeper():

@@ -37,6 +37,8 @@ class Slack(StandIn):
     def __init__(self):
         super().__init__()
         self.messages = {}
+        self.events = []
+        """What people have written."""
         self._ids = count(1)
 
     def texts(self, channel="D1"):
@@ -51,7 +53,25 @@ class Slack(StandIn):
         kind = "im" if channel.startswith("D") else "channel"
         event = {"type": "message", "channel": channel, "channel_type": kind, "user": user, "ts": self.ts()}
         envelope = {"type": "event_callback", "team_id": team, "event_id": f"Ev{next(self._ids)}"}
-        return signed(json.dumps({**envelope, "event": {**event, "text": text, **fields}}))
+        self.events.append(event := {**event, "text": text, **fields})
+        return signed(json.dumps({**envelope, "event": event}))
+
+    def buttons(self):
+        """By label, the latest button that can be pressed, as the fields of its interaction."""
+        with self.lock:
+            return {
+                button["text"]["text"]: {
+                    "type": "block_actions",
+                    "actions": [button],
+                    "team": {"id": message["team"]},
+                    "channel": {"id": message["channel"]},
+                    "message": {"ts": ts, "thread_ts": message["thread_ts"]},
+                }
+                for ts, message in self.messages.items()
+                for block in message.get("blocks", [])
+                if block["type"] == "actions"
+                for button in block["elements"]
+            }
 
     def call(self, path, arguments, headers):
         if (team := TEAMS.get(headers.get("Authorization", "").removeprefix("Bearer "))) is None:
@@ -73,15 +93,29 @@ class Slack(StandIn):
     def views_open(self, team, **others):
         return {"view": {"id": "V1"}}
 
+    def conversations_replies(self, team, channel, ts, limit=1000):
+        """The parent first, then the replies from the oldest."""
+        thread = [e for e in self.events if e["channel"] == channel and ts in (e["ts"], e.get("thread_ts"))]
+        if not thread:
+            raise refusal("thread_not_found")
+        has_more = len(thread) > int(limit)
+        metadata = {"next_cursor": "more" if has_more else ""}
+        return {"messages": thread[: int(limit)], "has_more": has_more, "response_metadata": metadata}
+
+    def chat_postEphemeral(self, team, channel, user, text, **others):
+        return {"message_ts": self.ts()}
+
     def chat_postMessage(self, team, channel, thread_ts=None, **content):
-        return self._add(team, channel, thread_ts, self._written("", **content), streaming=False)
+        answer = self._add(team, channel, thread_ts, self._written("", **content), streaming=False)
+        self.messages[answer["ts"]]["blocks"] = content.get("blocks", [])
+        return answer
 
     def chat_update(self, team, channel, ts, **content):
         if ts not in self.messages:
             raise refusal("message_not_found")
         if self.messages[ts]["streaming"]:
             raise refusal("streaming_state_conflict")
-        self.messages[ts]["text"] = self._written("", **content)
+        self.messages[ts].update(text=self._written("", **content), blocks=content.get("blocks", []))
         return {"channel": channel, "ts": ts}
 
     def chat_startStream(self, team, channel, thread_ts, **content):
@@ -107,7 +141,9 @@ class Slack(StandIn):
         self.messages[ts := self.ts()] = {**message, "text": text}
         return {"channel": channel, "ts": ts}
 
-    def _written(self, before, text="", markdown_text="", chunks=(), may_be_empty=False, **others):
+    def _written(self, before, text="", markdown_text="", chunks=(), may_be_empty=False, blocks=(), **others):
+        if any(len(block["text"]["text"]) > 3000 for block in blocks if block["type"] == "section"):
+            raise refusal("invalid_blocks")
         whole = before + text + markdown_text + "".join(chunk["text"] for chunk in chunks)
         if len(whole) > LIMIT:
             raise refusal("msg_too_long")

@@ -9,6 +9,7 @@ TOKEN, SECRET = "4242:a-secret-token", "a-webhook-secret"
 BOT = {"id": 4242, "is_bot": True, "first_name": "Mynah", "username": "mynah_bot"}
 ANN = {"id": 7, "is_bot": False, "first_name": "Ann", "last_name": "Lee"}
 BOB = {"id": 8, "is_bot": False, "first_name": "Bob"}
+ANONYMOUS = {"id": 1087968824, "is_bot": True, "first_name": "Group", "username": "GroupAnonymousBot"}
 GROUP, TOPIC = -100, 5
 
 
@@ -21,7 +22,12 @@ def refusal(code, description, **parameters):
 class Telegram(StandIn):
     def __init__(self):
         super().__init__()
+        self.token = TOKEN
         self.messages = {}
+        self.upgraded = {}
+        """The supergroup's id, by the id of the group that it was."""
+        self.toasts = {}
+        """What each click was answered with."""
         self.has_rich_messages = True
         self.rich_limit = 32_768
         self.seconds_between_writes = 1
@@ -44,9 +50,19 @@ class Telegram(StandIn):
             message["entities"] = [{"type": "bot_command", "offset": 0, "length": command.end()}]
         return self.update(message=message)
 
-    def click(self, data):
-        message = self._envelope(ANN["id"], BOT)
-        return self.update(callback_query={"id": "1", "from": ANN, "data": data, "message": message})
+    def click(self, data, *, sender=ANN, message=None):
+        click = {"id": str(next(self._ids)), "from": sender, "data": data}
+        return self.update(callback_query={**click, "message": message or self._envelope(ANN["id"], BOT)})
+
+    def buttons(self):
+        """By label, the latest button that can be pressed, as (data, message)."""
+        with self.lock:
+            return {
+                button["text"]: (button["callback_data"], dict(message))
+                for message in self.messages.values()
+                for row in (message["reply_markup"] or {}).get("inline_keyboard", [])
+                for button in row
+            }
 
     def update(self, **content):
         headers = {"X-Telegram-Bot-Api-Secret-Token": SECRET, "Content-Type": "application/json"}
@@ -56,11 +72,14 @@ class Telegram(StandIn):
         if path.startswith(f"/file/bot{TOKEN}/"):
             return self.files[path.rpartition("/")[2]]
         bot, _, method = path.rpartition("/")
-        if bot != f"/bot{TOKEN}":
+        if bot != f"/bot{self.token}":
             raise refusal(401, "Unauthorized")
         self.record(method, arguments)
         if not hasattr(self, method) or (method == "sendRichMessage" and not self.has_rich_messages):
             raise refusal(404, "Not Found")
+        if supergroup := self.upgraded.get(int(arguments.get("chat_id", 0))):
+            description = "Bad Request: group chat was upgraded to a supergroup chat"
+            raise refusal(400, description, migrate_to_chat_id=supergroup)
         return {"ok": True, "result": getattr(self, method)(**arguments)}
 
     def getMe(self):
@@ -74,7 +93,13 @@ class Telegram(StandIn):
     def sendChatAction(self, **arguments):
         return True
 
-    answerCallbackQuery = sendChatAction
+    def answerCallbackQuery(self, callback_query_id, text=""):
+        if callback_query_id in self.toasts:
+            raise refusal(
+                400, "Bad Request: query is too old and response timeout expired or query ID is invalid"
+            )
+        self.toasts[callback_query_id] = text
+        return True
 
     def getFile(self, file_id):
         if file_id not in self.files:
@@ -83,6 +108,7 @@ class Telegram(StandIn):
 
     def sendMessage(self, chat_id, message_thread_id=None, **content):
         message = {**self._envelope(int(chat_id), BOT), "text": self._written(chat_id, **content)}
+        message["reply_markup"] = content.get("reply_markup")
         if message_thread_id:
             if message_thread_id != TOPIC:
                 raise refusal(400, "Bad Request: message thread not found")
@@ -98,7 +124,7 @@ class Telegram(StandIn):
             raise refusal(400, "Bad Request: message to edit not found")
         if self.messages[message_id]["text"] == text:
             raise refusal(400, "Bad Request: message is not modified")
-        self.messages[message_id]["text"] = text
+        self.messages[message_id].update(text=text, reply_markup=content.get("reply_markup"))
         return self.messages[message_id]
 
     def _written(self, chat_id, text="", rich_message=None, parse_mode=None, **others):

@@ -2,12 +2,10 @@
 
 import { userMessage } from "./conversation.js";
 import { element } from "./dom.js";
-import { ACCEPTED, filePart, formatSize, mediaTypeOf } from "./files.js";
+import { ACCEPTED, bytesOf, filePart, formatSize, mediaTypeOf } from "./files.js";
 
 const BASE64_GROWTH = 4 / 3;
 const IME_KEY = 229;
-
-const bytesOf = (value) => new Blob([JSON.stringify(value)]).size;
 
 export class Composer {
   input;
@@ -15,10 +13,11 @@ export class Composer {
   #list;
   #options;
   #files = [];
+  #filesElsewhere = new Map(); // By the address of a conversation that was left.
   #reading = Promise.resolve();
   #closed = false;
 
-  /** `options` has `say`, `language`, `maxBytes`, a stored `draft`, `send`, `report` and `dismiss`. */
+  /** `options` has `translate`, `language`, `maxBytes`, `address`, its `draft`, `send`, `report` and `dismiss`. */
   constructor(form, options) {
     this.#options = options;
     this.input = form.querySelector(".ac-input");
@@ -52,6 +51,15 @@ export class Composer {
   close() {
     this.#closed = true;
     this.#changed();
+  }
+
+  /** Each conversation has its own draft and attachments. */
+  switchTo(address, draft) {
+    this.#filesElsewhere.set(this.#options.address, this.#files);
+    Object.assign(this.#options, { address, draft });
+    this.#closed = false;
+    this.input.value = draft.read() ?? "";
+    this.#setFiles(this.#filesElsewhere.get(address) ?? []);
   }
 
   #takeFiles(form, picker) {
@@ -121,7 +129,7 @@ export class Composer {
       this.input.focus();
       this.#setFiles(this.#files.filter((other) => other !== file));
     };
-    const ariaLabel = this.#options.say("remove", { name: file.filename });
+    const ariaLabel = this.#options.translate("remove", { name: file.filename });
     const remove = element("button", { type: "button", ariaLabel, onclick }, "×");
     return element("li", {}, element("bdi", {}, file.filename), remove);
   }

@@ -1,4 +1,4 @@
-// Files, which travel inside messages as data URLs.
+// Files, which are sent as data URLs. A large one comes back as an address of the conversation's.
 
 const BINARY_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
 // Browsers give these no type, or one that does not say they are text.
@@ -6,6 +6,8 @@ const TEXT_ENDINGS = [".txt", ".md", ".csv", ".json", ".log"];
 const PREVIEW_PIXELS = 640;
 
 export const ACCEPTED = [...BINARY_TYPES, "text/*", ...TEXT_ENDINGS].join(",");
+
+export const bytesOf = (value) => new Blob([JSON.stringify(value)]).size;
 
 /** The type to send a file as, if models can read it. */
 export function mediaTypeOf({ name, type }) {
@@ -33,16 +35,26 @@ function blobOf(dataUrl) {
   return new Blob([bytes], { type: "application/octet-stream" });
 }
 
-export function download(dataUrl, name) {
-  const href = URL.createObjectURL(blobOf(dataUrl));
+const isData = (url) => /^data:/i.test(url);
+
+/** Whether the file is in its message, or kept by this site. */
+export function isOwn(url) {
+  if (isData(url)) return true;
+  const address = URL.canParse(url, location.href) && new URL(url, location.href);
+  return address.origin === location.origin && address.pathname.endsWith("/get-message-file");
+}
+
+export function download(url, name) {
+  const href = isData(url) ? URL.createObjectURL(blobOf(url)) : url;
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 /** A canvas, since an <img> would need `img-src data:` of the site's policy. Null if it is no picture. */
-export async function preview(dataUrl) {
+export async function preview(url) {
   try {
-    const picture = await createImageBitmap(blobOf(dataUrl));
+    const blob = isData(url) ? blobOf(url) : await (await fetch(url, { mode: "same-origin" })).blob();
+    const picture = await createImageBitmap(blob);
     const scale = Math.min(1, PREVIEW_PIXELS / Math.max(picture.width, picture.height));
     const canvas = document.createElement("canvas");
     canvas.width = Math.ceil(picture.width * scale);

@@ -7,11 +7,12 @@ const PAUSE_MS = 60;
 // length, which keeps the work linear. Until then its new words are shown as they are.
 const LONG_BLOCK = 2000;
 const GROWTH = 1.2;
+const MAX_LENGTH = 200_000; // The server renders no more.
 
 const FENCE = /^\s*(`{3,}|~{3,})(.*)/;
 const CONTINUES_A_BLOCK = /^(\s|[-+*]\s|\d+[.)]\s)/;
 
-// The only HTML that enters the page is what agents_app/live/widget.py made.
+// The only HTML that enters the page is what agents_app/live/markdown.py made.
 const rules = { createHTML: (html) => html };
 const policy = globalThis.trustedTypes?.createPolicy("agent-chat", rules) ?? rules;
 const parse = (html) => [...element("template", { innerHTML: policy.createHTML(html) }).content.children];
@@ -37,7 +38,8 @@ export class MarkdownView {
   }
 
   update(part) {
-    const restarted = this.#html !== undefined || part.text.length < this.#part?.text.length;
+    const replaced = this.#part && part !== this.#part && !part.text.startsWith(this.#part.text);
+    const restarted = this.#html !== undefined || replaced;
     this.#part = part;
     if (part.html === undefined) {
       if (restarted) this.#restart();
@@ -66,20 +68,27 @@ export class MarkdownView {
   async #step() {
     const { text, state } = this.#part;
     const blocks = this.#blocks;
-    const cut = blocks.finishedUpTo(text);
+    const cut = this.#settled || state === "streaming" ? blocks.finishedUpTo(text) : 0;
     const rendered = this.#shown - this.#settled;
     const grewLittle = rendered > LONG_BLOCK && text.length - this.#settled < rendered * GROWTH;
     if (cut === this.#settled && grewLittle && state === "streaming") return this.#showUnrendered();
 
     const pieces = [text.slice(this.#settled, cut), text.slice(cut)];
-    const [finished, open] = await Promise.all(pieces.map((piece) => piece && this.#render(piece)));
+    const [finished, open] = await Promise.all(pieces.map((piece) => this.#nodesOf(piece)));
     if (this.#part.html !== undefined || blocks !== this.#blocks) return true;
     if (finished === null || open === null) return this.#showUnrendered();
     for (const node of [...this.#tail, this.#unrendered]) node.remove();
-    this.#tail = parse(open);
-    this.node.append(...parse(finished), ...this.#tail);
+    this.#tail = open;
+    this.node.append(...finished, ...this.#tail);
     [this.#settled, this.#shown] = [cut, text.length];
     return true;
+  }
+
+  /** Null if the server cannot be asked now. */
+  async #nodesOf(text) {
+    if (text.length > MAX_LENGTH) return [element("pre", {}, text)];
+    const html = text && (await this.#render(text));
+    return html === null ? null : parse(html);
   }
 
   #showUnrendered() {

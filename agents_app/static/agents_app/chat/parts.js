@@ -1,13 +1,14 @@
-// A view for each kind of part. Each has a `node`, an `update(part)`, and maybe words to be `spoken`.
+// A view for each kind of part. Each has a `node`, an `update(part, message)`, and maybe words to be `spoken`.
 
 import { element, setText } from "./dom.js";
-import { download, preview } from "./files.js";
+import { download, isOwn, preview } from "./files.js";
 import { MarkdownView } from "./markdown.js";
 import { ToolCallView } from "./tool-call.js";
 
 /** The class that shows a part, if there is anything to show. */
 export function viewFor(part, role) {
   const { type } = part;
+  if (role === "system") return undefined;
   if (type === "text" && part.text) return role === "assistant" ? MarkdownView : TextView;
   if (type === "reasoning" && part.text) return ReasoningView;
   if (type === "file" || type === "reasoning-file") return FileView;
@@ -17,7 +18,7 @@ export function viewFor(part, role) {
 }
 
 class TextView {
-  node = element("p", { className: "ac-text", dir: "auto" });
+  node = element("div", { className: "ac-text", dir: "auto" });
 
   update({ text }) {
     setText(this.node, text);
@@ -27,8 +28,8 @@ class TextView {
 class ReasoningView {
   #text = new TextView();
 
-  constructor({ say }) {
-    const summary = element("summary", {}, say("reasoning"));
+  constructor({ translate }) {
+    const summary = element("summary", {}, translate("reasoning"));
     this.node = element("details", { className: "ac-reasoning" }, summary, this.#text.node);
   }
 
@@ -38,15 +39,15 @@ class ReasoningView {
 }
 
 class SourceView {
-  node = element("p", { className: "ac-source" });
-  #say;
+  node = element("div", { className: "ac-source" });
+  #translate;
 
-  constructor({ say }) {
-    this.#say = say;
+  constructor({ translate }) {
+    this.#translate = translate;
   }
 
   update({ url, title, filename }) {
-    const label = this.#say("source", { name: title || filename || url || this.#say("file") });
+    const label = this.#translate("source", { name: title || filename || url || this.#translate("file") });
     if (this.node.textContent !== label) this.node.replaceChildren(link(url, label));
   }
 }
@@ -54,19 +55,19 @@ class SourceView {
 class FileView {
   node = element("div", { className: "ac-file" });
   spoken;
-  #say;
+  #translate;
   #url;
 
-  constructor({ say }) {
-    this.#say = say;
+  constructor({ translate }) {
+    this.#translate = translate;
   }
 
   async update({ url, filename, mediaType }) {
     if (url === this.#url) return;
     this.#url = url;
-    const name = (this.spoken = String(filename || this.#say("file")));
+    const name = (this.spoken = String(filename || this.#translate("file")));
     // A remote file is only ever a link: fetching it would tell its host who is reading.
-    if (!/^data:/i.test(url)) return this.node.replaceChildren(link(url, name));
+    if (!isOwn(url)) return this.node.replaceChildren(link(url, name));
     const onclick = () => download(url, name);
     const button = element("button", { type: "button", onclick }, element("bdi", {}, name));
     this.node.replaceChildren(button);

@@ -12,12 +12,20 @@ const STATE_AFTER = {
   "tool-output-denied": "output-denied",
 };
 
+export const toolName = (part) => String(part.toolName ?? part.type.slice("tool-".length));
+
 export class Reply {
   #open = new Map();
 
   /** Given a `base`, the chunks extend a copy of that message. */
   constructor(id, base) {
-    this.message = base ? structuredClone(base) : { id, role: "assistant", parts: [] };
+    this.message = base ? { ...structuredClone(base), outcome: null } : { id, role: "assistant", parts: [] };
+  }
+
+  get runsTool() {
+    return this.message.parts.some(
+      ({ state, preliminary }) => preliminary || state === "input-available" || state === "approval-responded",
+    );
   }
 
   apply(chunk) {
@@ -25,7 +33,20 @@ export class Reply {
     if (kind) this.#applyText(kind, phase, chunk);
     else if (chunk.type in STATE_AFTER) this.#applyTool(chunk);
     else if (WHOLE_PARTS.has(chunk.type)) this.message.parts.push(chunk);
+    else if (chunk.type === "data-agents-progress") this.#applyProgress(chunk.data);
+    else if (chunk.type === "start-step") this.message.parts.push({ type: "step-start" });
+    else if (chunk.type === "reset-step") this.#resetStep();
     else if (chunk.type === "start" && chunk.messageId) this.message.id = chunk.messageId;
+  }
+
+  #applyProgress({ toolCallId, text }) {
+    const part = this.message.parts.find((part) => part.toolCallId === toolCallId);
+    if (part) part.progress = text;
+  }
+
+  #resetStep() {
+    const { parts } = this.message;
+    parts.length = parts.findLastIndex(({ type }) => type === "step-start") + 1;
   }
 
   #applyText(type, phase, { id, delta }) {

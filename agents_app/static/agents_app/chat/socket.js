@@ -1,4 +1,4 @@
-// A WebSocket that comes back by itself.
+// A WebSocket that reconnects by itself.
 
 const FINAL = { 4400: "unavailable", 4403: "forbidden" };
 const FIRST_RETRY_MS = 500;
@@ -15,9 +15,10 @@ export class Socket {
   #lastRender = 0;
   #stopped = new AbortController();
 
-  /** `listener` has `heard(frame)` and `closed(code, final)`, where `final` says why it will not be back. */
-  constructor(address, listener) {
+  /** `listener` has `received(frame)` and `closed(code, final)`, where `final` is why it will not retry. */
+  constructor(address, language, listener) {
     this.#url = new URL(`${address}?widget=1`, location.href);
+    if (language) this.#url.searchParams.set("language", language);
     this.#url.protocol = this.#url.protocol.replace("http", "ws");
     this.#listener = listener;
   }
@@ -25,8 +26,13 @@ export class Socket {
   start() {
     this.#stopped = new AbortController();
     const { signal } = this.#stopped;
-    const wake = () => (this.#socket ? this.check() : this.#connect());
+    const wake = () => {
+      if (!this.#socket) return this.#connect();
+      this.send({ type: "widget_check" }); // The user may have signed out in another tab.
+      this.check();
+    };
     addEventListener("online", wake, { signal });
+    addEventListener("focus", wake, { signal });
     document.addEventListener("visibilitychange", () => document.hidden || wake(), { signal });
     this.#connect();
   }
@@ -43,7 +49,7 @@ export class Socket {
     return true;
   }
 
-  /** The HTML for some Markdown, or null without a connection. */
+  /** The HTML for some Markdown, or null if that is refused or there is no connection. */
   render(text) {
     const id = String(++this.#lastRender);
     if (!this.send({ type: "widget_render", id, text })) return Promise.resolve(null);
@@ -67,12 +73,12 @@ export class Socket {
 
   #connect() {
     this.#socket = new WebSocket(this.#url);
-    this.#socket.onmessage = (event) => this.#heard(event.data);
+    this.#socket.onmessage = (event) => this.#received(event.data);
     this.#socket.onclose = (event) => this.#lost(event.code);
     this.#awaitAnswer();
   }
 
-  #heard(data) {
+  #received(data) {
     clearTimeout(this.#timer);
     const frame = parse(data);
     if (frame?.type === "widget_render") {
@@ -80,7 +86,7 @@ export class Socket {
       this.#renders.delete(frame.id);
     } else if (frame) {
       if (frame.connect) this.#failures = 0;
-      this.#listener.heard(frame);
+      this.#listener.received(frame);
     }
   }
 

@@ -1,6 +1,11 @@
-// A tool call: its name and state, what it was given and gave back, and the buttons that approve it.
+// A tool call: its name and state, what it was given and gave back, and the buttons that answer it.
 
+import { failure } from "./client-tools.js";
 import { element, setHidden } from "./dom.js";
+import { toolName } from "./reply.js";
+
+// Nobody should approve what they have not seen, or be left to guess what they are waiting for.
+const SHOWN_OPEN = ["asking", "waiting"];
 
 export class ToolCallView {
   #context;
@@ -10,52 +15,94 @@ export class ToolCallView {
   #summary = element("summary", {}, this.#name, " ", this.#state);
   #body = element("div", { className: "ac-call-body" });
   #details = element("details", {}, this.#summary, this.#body);
+  #error = element("div", { className: "ac-call-error", dir: "auto" });
+  #note = element("div", { className: "ac-call-note" });
   #buttons = element("div", { className: "ac-call-buttons", role: "group", hidden: true });
-  node = element("div", { className: "ac-call" }, this.#details, this.#buttons);
+  node = element("div", { className: "ac-call" }, this.#details, this.#error, this.#note, this.#buttons);
 
   constructor(context) {
     this.#context = context;
   }
 
   get spoken() {
-    return `${this.#name.textContent}: ${this.#state.textContent}.`;
+    const headline = `${this.#name.textContent}: ${this.#state.textContent}.`;
+    return [headline, this.#error.textContent, this.#note.textContent].filter(Boolean).join(" ");
   }
 
-  update(part) {
-    const { say, staffTools } = this.#context;
-    const tool = String(part.toolName ?? part.type.slice("tool-".length));
-    const state = stateOf(part, staffTools.has(tool));
-    const shown = [part.toolCallId, state, part.input, part.output];
+  update(part, message) {
+    const { translate } = this.#context;
+    const tool = toolName(part);
+    const state = stateOf(part, tool, this.#context);
+    const note = noteOn(part, state, message, translate);
+    const shown = [part.toolCallId, state, note, part.input, part.output, part.errorText];
     if (shown.every((value, index) => value === this.#shown[index])) return;
+    const isSameCall = shown[0] === this.#shown[0];
     this.#shown = shown;
 
-    this.#name.textContent = say(`tool-${tool}`) ?? part.title ?? sentence(tool);
-    this.#state.textContent = say(`call-${state}`);
-    this.#body.replaceChildren(...section(say("input"), part.input), ...section(say("output"), part.output));
-    if (state === this.node.dataset.state) return;
+    this.#name.textContent = translate(`tool-${tool}`) ?? part.title ?? sentence(tool);
+    this.#state.textContent = translate(`call-${state}`);
+    this.#error.textContent = state === "failed" ? errorOf(part, translate) : "";
+    this.#note.textContent = note;
+    this.#body.replaceChildren(
+      ...section(translate("input"), part.input),
+      ...section(translate("output"), part.output),
+    );
+    const before = this.node.dataset.state;
+    if (state === before && isSameCall) return;
 
-    // Nobody should approve what they have not seen.
-    if (state === "asking" || this.node.dataset.state === "asking") this.#details.open = state === "asking";
+    if (SHOWN_OPEN.includes(state) || SHOWN_OPEN.includes(before)) this.#details.open = SHOWN_OPEN.includes(state);
     Object.assign(this.node.dataset, { state, tool });
-    setHidden(this.#buttons, state !== "asking", this.#summary);
-    if (state === "asking") {
-      this.#buttons.ariaLabel = this.#name.textContent;
-      this.#buttons.replaceChildren(this.#button("approve", true), this.#button("deny", false));
-    }
+    const buttons = this.#buttonsFor(state, part.toolCallId);
+    setHidden(this.#buttons, !buttons.length, this.#summary);
+    this.#buttons.ariaLabel = this.#name.textContent;
+    this.#buttons.replaceChildren(...buttons);
   }
 
-  #button(name, approved) {
-    const onclick = () => this.#context.answer(this.#shown[0], approved);
-    return element("button", { type: "button", className: `ac-button ac-${name}`, onclick }, this.#context.say(name));
+  #buttonsFor(state, id) {
+    const { translate, answer, giveResult } = this.#context;
+    const button = (name, onclick) =>
+      element("button", { type: "button", className: `ac-button ac-${name}`, onclick }, translate(name));
+    if (state === "unsupported") return [button("skip", () => giveResult(id, failure("The page cannot run this tool.")))];
+    if (state === "asking") return [button("approve", () => answer(id, true)), button("deny", () => answer(id, false))];
+    return [];
   }
 }
 
-function stateOf({ state, approval, preliminary }, isForStaff) {
-  if (state === "approval-requested") return isForStaff ? "waiting" : "asking";
-  if (state === "approval-responded") return approval?.approved ? "approved" : "denied";
-  if (state === "output-available" && !preliminary) return "done";
-  return { "output-error": "failed", "output-denied": "denied" }[state] ?? "running";
+/** `details` is what the server adds to a stored call that has had to wait for an answer. */
+function stateOf({ state, approval, preliminary, details }, tool, { staffTools, canRun }) {
+  const known = details?.state;
+  switch (state) {
+    case "approval-requested":
+      return staffTools.has(tool) ? "waiting" : "asking";
+    case "approval-responded":
+      return approval?.approved ? "approved" : "denied";
+    case "output-available":
+      return preliminary ? "running" : "done";
+    case "output-error":
+      return known === "not-run" ? known : "failed";
+    case "output-denied":
+      return known === "expired" ? known : "denied";
+    default:
+      if (known === "needs-result" && !canRun(tool)) return "unsupported";
+      return known === "needs-other-user" ? known : "running";
+  }
 }
+
+/** The package's own errors are translated. One of them is followed by details, which are not. */
+function errorOf({ errorText }, translate) {
+  const translated = (text) => translate(`error-${text}`);
+  return translated(errorText) ?? String(errorText ?? "").replace(/^[^.]*\./, (first) => translated(first) ?? first);
+}
+
+function noteOn({ approval, details, progress }, state, { parts }, translate) {
+  if (progress && (state === "running" || state === "approved")) return progress;
+  const name = details?.answeredBy;
+  const answerer = name && approval && translate(approval.approved ? "approved-by" : "denied-by", { name });
+  const isHeld = state === "approved" && parts.some(awaitsAnswer);
+  return [answerer, translate(isHeld ? "note-held" : `note-${state}`)].filter(Boolean).join(" ");
+}
+
+const awaitsAnswer = ({ state, details }) => state === "approval-requested" || (state === "input-available" && details);
 
 function sentence(name) {
   return name.replace(/[_-]+/g, " ").replace(/^./, (first) => first.toUpperCase());
@@ -68,8 +115,8 @@ function section(label, value) {
   if (isRecord && !rows.length) return [];
   const content = isRecord
     ? element("dl", {}, ...rows.flatMap(([key, item]) => [element("dt", {}, key), datum("dd", item)]))
-    : datum("p", value);
-  return [element("p", { className: "ac-call-label" }, label), content];
+    : datum("div", value);
+  return [element("div", { className: "ac-call-label" }, label), content];
 }
 
 function datum(tag, value) {

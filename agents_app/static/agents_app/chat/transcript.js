@@ -49,23 +49,37 @@ export class Transcript {
     this.#setFollowing(true);
   }
 
+  /** For another conversation, whose messages may have the same ids. */
+  reset() {
+    this.#views.clear();
+    this.#list.replaceChildren();
+    this.#loaded = false;
+    this.follow();
+  }
+
+  invalidate() {
+    for (const view of this.#views.values()) view.invalidate();
+  }
+
   show({ messages, streamingMessage, history, loaded }) {
     const anchor = this.#list.querySelector(":scope > :not([hidden])");
     const anchorTop = anchor?.getBoundingClientRect().top;
-    const shown = messages.filter(({ role }) => role !== "system");
-    // What comes before the first message that was already here is history, not news.
+    const shown = messages.filter(({ role, outcome }) => role !== "system" || outcome);
+    // What comes before the first message that was already here is older history, and is not announced.
     const firstKnown = shown.findIndex(({ id }) => this.#views.has(id));
 
     this.#views = new Map(shown.map(({ id }) => [id, this.#views.get(id) ?? new MessageView(this.#context)]));
     shown.forEach((message, index) => {
       const view = this.#views.get(message.id);
-      const news = view.update(message, message === streamingMessage) && view.takeNews();
-      if (news && this.#loaded && index >= firstKnown) this.#announce(news);
+      const fresh = view.update(message, message === streamingMessage) && view.takeAnnouncement();
+      view.updateFeedback();
+      if (fresh && this.#loaded && index >= firstKnown) this.#announce(fresh);
     });
-    const nodes = [...this.#views.values()].map((view) => view.node);
+    const nodes = [...this.#views.values()].flatMap((view) => view.nodes);
     setChildren(this.#list, nodes);
     setHidden(this.#older, !history.older, this.#log);
     this.#empty.hidden = !loaded || shown.length > 0;
+    if (!shown.length) this.#announcer.replaceChildren();
     this.#loaded = loaded;
 
     if (!this.#following && anchor?.isConnected && anchor !== nodes[0]) {

@@ -120,4 +120,4 @@ class Command(BaseCommand):
         sys.stdout.flush()
         manager.loop()
         if manager.returncode not in (0, 130, 143):  # Honcho's codes for SIGINT and SIGTERM.
-            raise CommandError("A process stopped by itself. Its last words are above.")
+            raise CommandError("A process stopped by itself. Its last output is above.")

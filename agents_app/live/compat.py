@@ -1,0 +1,61 @@
+"""Every use of Daphne's internals, and of the Twisted objects behind them. If one is gone, it warns."""
+
+import warnings
+from typing import Any
+
+
+class DaphneConnection:
+    """Flow control for one client. A producer is paused and resumed as the write buffer fills and drains."""
+
+    def __init__(self, protocol: Any) -> None:
+        self._protocol = protocol
+        self._transport = protocol.transport
+
+    def register_on_socket(self, producer: object) -> None:
+        self._transport.unregisterProducer()  # The HTTP channel that the socket was upgraded from.
+        self._transport.registerProducer(producer, True)
+
+    def abort_socket(self) -> None:
+        self._transport.abortConnection()
+
+    def register_on_response(self, producer: object) -> None:
+        if self._channel():
+            self._protocol.registerProducer(producer, True)
+
+    def unregister_from_response(self) -> None:
+        if self._channel():
+            self._protocol.unregisterProducer()
+
+    def abort_response(self) -> bool:
+        """Returns whether it closed the client's connection."""
+        if not (channel := self._channel()):
+            return False
+        if not hasattr(channel, "forceAbortClient"):
+            _warn("forceAbortClient")
+            return False
+        channel.forceAbortClient()
+        return True
+
+    def _channel(self) -> Any:
+        """The request's HTTP channel, or None once the client has disconnected."""
+        if not hasattr(self._protocol, "channel"):
+            _warn("channel")
+        return getattr(self._protocol, "channel", None)
+
+
+def daphne_connection(send: object) -> DaphneConnection | None:
+    """The connection behind an ASGI `send`, or None under another server."""
+    # Daphne's `send` is a partial of its server's method and the connection's protocol.
+    protocol = next(iter(getattr(send, "args", ())), None)
+    if hasattr(getattr(protocol, "transport", None), "registerProducer"):
+        return DaphneConnection(protocol)
+    is_daphne = str(getattr(getattr(send, "func", send), "__module__", "")).startswith("daphne.")
+    # A transport of None only means that the client has disconnected.
+    if is_daphne and getattr(protocol, "transport", True) is not None:
+        _warn("transport")
+    return None
+
+
+def _warn(name: str) -> None:
+    text = f"This Daphne connection has no usable `{name}`, so a slow client's data may pile up in memory."
+    warnings.warn(text, RuntimeWarning, stacklevel=1)

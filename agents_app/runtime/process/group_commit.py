@@ -1,0 +1,111 @@
+"""One transaction for the short steps that this process's turns are waiting to write.
+
+A step that comes alone is committed at once. Those that come during a commit share the next one.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+from agents_app.runtime.process import db, event_loop, outages, priority
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+MAX_STEPS = 8  # On SQLite every stream's next chunk waits for the whole group.
+MAX_BACKGROUND_STEPS = 4
+LOCK_TIMEOUT_MS = 20  # The whole group waits this long. A step that needs longer is retried on its own.
+
+_in_group: ContextVar[bool] = ContextVar("in_group", default=False)
+
+
+async def write(step: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """As `db.write`. A step that fails in a group is run again by itself, so its error is its own."""
+    bound = partial(step, *args, **kwargs)
+    if not db.inline.get() and (committed := await try_once(bound)):
+        return committed[0]
+    return await db.write(bound)
+
+
+async def try_once(step: Callable[[], T]) -> tuple[T] | None:
+    """The step's result if it was committed with a group."""
+    async with priority.throttle(MAX_BACKGROUND_STEPS):
+        return await _writer().add(step)
+
+
+def leave_group() -> None:
+    """Call it in a step that is about to run the site's code, which may be slow. The step restarts alone."""
+    if _in_group.get():
+        raise _LeftGroup
+
+
+class _LeftGroup(Exception):
+    pass
+
+
+@dataclass
+class _Entry:
+    step: Callable[[], Any]
+    outcome: asyncio.Future[tuple[Any] | None]
+    """The step's result once it is committed, or None if it was not."""
+
+    def settle(self, outcome: tuple[Any] | None) -> None:
+        if not self.outcome.cancelled():
+            self.outcome.set_result(outcome)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._waiting: deque[_Entry] = deque()
+        self._running = False
+
+    def add(self, step: Callable[[], Any]) -> asyncio.Future[tuple[Any] | None]:
+        self._waiting.append(entry := _Entry(step, asyncio.get_running_loop().create_future()))
+        if not self._running:
+            self._running = True
+            event_loop.spawn(self._run())
+        return entry.outcome
+
+    async def _run(self) -> None:
+        try:
+            while self._waiting:
+                group = (self._waiting.popleft() for _ in range(min(len(self._waiting), MAX_STEPS)))
+                if wanted := [entry for entry in group if not entry.outcome.cancelled()]:
+                    await self._commit(wanted)
+        finally:
+            self._running = False
+
+    async def _commit(self, group: list[_Entry]) -> None:
+        results: list[Any] = []
+
+        def run_all() -> None:
+            with db.atomic():
+                db.release_locks_if_frozen(lock_timeout=str(LOCK_TIMEOUT_MS))
+                token = _in_group.set(True)
+                try:
+                    results.extend(entry.step() for entry in group)
+                finally:
+                    _in_group.reset(token)
+
+        try:
+            await db.write_once(run_all)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:  # `LeaseLost` is not an `Exception`.
+            # Rolling all back on a failure is cheaper than a savepoint around each step that succeeds.
+            if len(results) < len(group) and not outages.is_outage(error):
+                group.pop(len(results)).settle(None)
+                self._waiting.extendleft(reversed(group))
+            else:
+                for entry in group:
+                    entry.settle(None)
+        else:
+            for entry, result in zip(group, results, strict=True):
+                entry.settle((result,))
+
+
+_writer = event_loop.one_per_loop(_Writer)

@@ -1,0 +1,165 @@
+"""Commits reply chunks and only then publishes them, so clients never see what a crash can lose.
+
+One commit holds the chunks of many turns.
+"""
+
+import asyncio
+from contextlib import suppress
+from itertools import islice
+
+from agents_app.exceptions import LeaseLost
+from agents_app.llm import pacing
+from agents_app.models import ChunkBatch, Submission
+from agents_app.models.conversation import Address
+from agents_app.runtime.execution import bus, heartbeat
+from agents_app.runtime.process import db, event_loop, outages
+from agents_app.wire.pending import PendingChunks
+from agents_app.wire.text import Json
+
+BACKLOG = 1000  # Unstored chunks at which a turn is made to wait.
+MAX_TURNS = 100  # In one commit. Sending their frames then holds the loop for only a few milliseconds.
+# After a commit, for each turn in it but the first. So a process sends at most 4,000 frames a second,
+# and the more streams it has, the more text each frame carries.
+PAUSE_PER_TURN = 0.00025
+
+
+class ChunkLog:
+    """Writes one attempt's chunks to the log."""
+
+    def __init__(self, address: Address, submission: Submission, stored: list[str]) -> None:
+        assert submission.started_version is not None
+        self.address = address
+        self.lease = submission.lease
+        self.stream = submission.started_version
+        self.stored = len(stored)
+        self.unstored = PendingChunks(size=sum(map(len, stored)))
+        self.committing: list[str] = []
+        self._has_text = False
+        self._error: BaseException | None = None
+        self._committed = asyncio.Event()
+        self._writer = _writer()
+
+    @property
+    def length(self) -> int:
+        return self.stored + len(self.committing) + len(self.unstored)
+
+    @property
+    def should_flush(self) -> bool:
+        """The first text is flushed at once, and a fast producer has to wait for the database."""
+        return self.unstored.added > BACKLOG or (self.unstored.ends_in_delta and not self._has_text)
+
+    def write(self, chunk: Json) -> None:
+        self._raise_if_failed()
+        self.unstored.add(chunk)
+        self._writer.schedule(self)
+
+    async def flush(self) -> None:
+        self._has_text |= self.unstored.ends_in_delta
+        while (self.unstored or self.committing) and not self._error:
+            self._writer.schedule(self, urgent=True)
+            self._committed.clear()
+            with outages.current().while_waiting():
+                await self._committed.wait()
+        self._raise_if_failed()
+
+    async def close(self) -> list[str]:
+        """Returns the chunks that are not being committed yet. The caller stores them as it ends the turn."""
+        rest = self.unstored.take()
+        await self.flush()
+        return rest
+
+    def committed(self) -> None:
+        bodies, self.committing = self.committing, []
+        self.stored += len(bodies)
+        bus.publish(self.address, bus.Chunks(self.stream, self.stored - len(bodies), bodies))
+        self._committed.set()
+
+    def failed(self, error: BaseException) -> None:
+        self._error = error
+        self._committed.set()
+        if isinstance(error, LeaseLost):
+            heartbeat.lost(self.lease.token)
+
+    def to_commit(self) -> bool:
+        """Whether there is a batch to commit.
+
+        A failed one is retried unchanged, so a duplicate is detected.
+        """
+        self.committing = self.committing or self.unstored.take()
+        return bool(self.committing) and not self._error
+
+    def _raise_if_failed(self) -> None:
+        if self._error:
+            raise self._error
+
+
+class _Writer:
+    """Commits the turns' chunks first come, first served, so that no turn is starved."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[ChunkLog, None] = {}
+        self._urgent: dict[ChunkLog, None] = {}
+        self._has_urgent = asyncio.Event()
+        self._pause_until = 0.0
+        self._running = False
+
+    def schedule(self, log: ChunkLog, *, urgent: bool = False) -> None:
+        if urgent:
+            self._urgent[log] = None
+            self._has_urgent.set()
+        else:
+            self._waiting[log] = None
+        if not self._running:
+            self._running = True
+            event_loop.spawn(self._run())
+
+    async def _run(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            while self._urgent or self._waiting:
+                if not self._urgent and loop.time() < self._pause_until:
+                    self._has_urgent.clear()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout_at(self._pause_until):
+                            await self._has_urgent.wait()
+                due = _take(self._waiting) if loop.time() >= self._pause_until else {}
+                if logs := [log for log in _take(self._urgent) | due if log.to_commit()]:
+                    with outages.waiting_for(), pacing.pacer().committing():
+                        await self._commit(logs)
+                if len(due) > 1:
+                    self._pause_until = loop.time() + (len(due) - 1) * PAUSE_PER_TURN
+        finally:
+            self._running = False
+
+    async def _commit(self, logs: list[ChunkLog]) -> None:
+        rows = [(log.lease.token, log.stored, log.committing) for log in logs]
+        try:
+            stored = await db.write_statement(ChunkBatch.append, rows)
+            others = [log.lease.token for log in logs if log.lease.pk not in stored]
+            locked = await db.read(Submission.objects.held_by, others) if others else set()
+        except Exception as error:
+            await self._recover(logs, error)
+            return
+        for log in logs:
+            if log.lease.pk in stored:
+                log.committed()
+                if log.unstored:
+                    self.schedule(log)
+            elif log.lease.token in locked:  # Its row is locked, perhaps by a takeover. Try again shortly.
+                asyncio.get_running_loop().call_later(0.01, self.schedule, log)
+            else:
+                log.failed(LeaseLost(log.lease.pk))
+
+    async def _recover(self, logs: list[ChunkLog], error: Exception) -> None:
+        if len(logs) == 1:
+            logs[0].failed(error)
+        else:
+            for log in logs:
+                await self._commit([log])
+
+
+def _take(queue: dict[ChunkLog, None]) -> dict[ChunkLog, None]:
+    return {log: queue.pop(log) for log in list(islice(queue, MAX_TURNS))}
+
+
+_writer = event_loop.one_per_loop(_Writer)

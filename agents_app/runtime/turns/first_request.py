@@ -1,0 +1,66 @@
+"""Records a turn's first model request in the commit that starts the turn, which saves a commit.
+
+This is only possible if building the request runs none of the site's code.
+"""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+from uuid import UUID, uuid4
+
+from agents_app.exceptions import OverBudget
+from agents_app.models import Conversation, Submission
+from agents_app.models.submission import Action
+from agents_app.runtime.definitions import pydantic_agents, toolsets
+from agents_app.runtime.definitions.abort import Signal
+from agents_app.runtime.definitions.agents import AgentLike, Turn
+from agents_app.runtime.definitions.budgets import as_budgets
+from agents_app.runtime.turns import metering
+from agents_app.wire.text import Json
+
+
+class Recorded(NamedTuple):
+    id: UUID
+    fields: Json
+
+
+def record(
+    agent: Any, conversation: Conversation, submission: Submission, messages: list[Json]
+) -> Recorded | None:
+    if submission.continuation or submission.action == Action.ANSWER or not _has_static_request(agent):
+        return None
+    from agents_app.llm import prices, providers
+
+    if (model := providers.already_built(agent.model)) is None:
+        return None
+    turn = Turn(
+        request_id=submission.request_id,
+        messages=messages,
+        source=str(submission.source),
+        user=None,
+        body=submission.body or {},
+        continuation=False,
+        signal=Signal(),
+    )
+    try:
+        tools = [tool.describe() for tool in agent.get_tools(turn)]
+        length = prices.preamble_length(agent.instructions, tools) + prices.history_length(messages)
+        budgets = as_budgets(agent.budget)
+    except Exception:  # The attempt will hit the same error, and fail with it.
+        return None
+    names = providers.names_of(model)
+    fields = metering.fields_of(prices.estimate(*names, prices.tokens_in(length)), at_chunk=0)
+    with suppress(OverBudget):  # The attempt will hit this too.
+        metering.record(conversation, submission, budgets, request_id := uuid4(), fields)
+        return Recorded(request_id, fields)
+    return None
+
+
+def _has_static_request(agent: AgentLike) -> bool:
+    computed = (isinstance(getattr(type(agent), name), property) for name in ("model", "budget"))
+    return (
+        not any(map(agent._overrides, ("on_chat_message", "get_tools", "get_instructions", "get_model")))
+        and isinstance(getattr(type(agent), "instructions", None), str)
+        and not toolsets.is_used(agent)
+        and pydantic_agents.declared(agent) is None
+        and not any(computed)
+    )

@@ -1,0 +1,26 @@
+from contextlib import ExitStack
+
+from agents_app import Agent
+from agents_app.llm import pacing
+from agents_app.models import Submission
+from tests.live.visitors import tokens
+
+
+def test_a_busy_process_reads_a_reply_in_large_pieces_and_loses_none(local, mock_llm, monkeypatch):
+    class Plain(Agent):
+        model = mock_llm
+
+    monkeypatch.setattr(pacing, "UNPACED_STREAMS", 0)
+    monkeypatch.setattr(pacing, "PAUSE_PER_READ", 0.3 / pacing.BATCH)
+    for name in ("first", "on the same connection"):
+        assert tokens(Plain(name).save_messages("tokens=40 gap_ms=5").text) == list(range(40))
+    assert Submission.objects.last().chunks.count() < 20
+
+
+async def test_after_a_slow_commit_more_streams_are_read_at_once(monkeypatch):
+    monkeypatch.setattr(pacing, "UNPACED_STREAMS", 0)
+    pacer = pacing.Pacer()
+    with ExitStack() as stack, pacer.committing():
+        streams = [stack.enter_context(pacer.waiting_for_text()) for _ in range(3 * pacing.BATCH)]
+        await streams[0]
+        assert all(stream.done() for stream in streams)

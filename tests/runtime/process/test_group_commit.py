@@ -1,0 +1,175 @@
+"""Turns share commits, and nothing else."""
+
+import asyncio
+import json
+import threading
+from functools import partial
+
+import pytest
+from django.contrib.auth.models import AnonymousUser
+from django.db import IntegrityError, connection, transaction
+from django.db.models import Count, Min
+
+from agents_app import Agent, access
+from agents_app.exceptions import LeaseLost
+from agents_app.inbound import sending
+from agents_app.models import Conversation, Submission
+from agents_app.runtime.conversations.locking import lock_conversation
+from agents_app.runtime.process import db, group_commit
+from agents_app.runtime.turns import chunk_log
+from agents_app.wire.requests import ChatRequest
+from tests.support.processes import until
+from tests.support.runner import on_runner_loop, texts
+
+
+def together(*steps):
+    async def write_all():
+        return await asyncio.gather(*map(outcome, steps))
+
+    async def outcome(step):
+        try:
+            return await group_commit.write(step)
+        except (Exception, LeaseLost) as error:
+            return type(error)
+
+    return on_runner_loop(write_all)
+
+
+def creating(name, story):
+    def step():
+        Conversation.objects.create(agent="a", name=name)
+        story.append(f"wrote {name}")
+        db.after_commit(lambda: story.append(f"committed {name}"))
+        return name
+
+    return step
+
+
+def test_steps_that_wait_together_share_a_commit(local):
+    story = []
+    assert together(creating("a", story), creating("b", story)) == ["a", "b"]
+    assert story == ["wrote a", "wrote b", "committed a", "committed b"]
+
+
+@pytest.mark.parametrize("failure", [ValueError, LeaseLost, IntegrityError])
+def test_a_step_that_fails_is_undone_and_the_others_commit_once(local, failure):
+    def failing():
+        creating("b", story)()
+        if failure is IntegrityError:
+            creating("b", story)()
+        raise failure(1)
+
+    story = []
+    assert together(creating("a", story), failing, creating("c", story)) == ["a", failure, "c"]
+    assert sorted(Conversation.objects.values_list("name", flat=True)) == ["a", "c"]
+    assert [line for line in story if "committed" in line] == ["committed a", "committed c"]
+
+
+def test_a_step_that_spoils_the_commit_itself_fails_alone(local):
+    def dangling():  # Foreign keys are checked at the commit.
+        Conversation.objects.create(agent="a", name="b", parent_id=10**9)
+
+    assert together(creating("a", []), dangling, creating("c", [])) == ["a", IntegrityError, "c"]
+
+
+@pytest.mark.postgres
+def test_a_step_that_waits_for_a_lock_holds_up_no_other(local, background, gate):
+    def blocked():
+        with lock_conversation(row.pk):
+            return "got it"
+
+    def free():
+        db.after_commit(gate.pass_)
+
+    row = Conversation.objects.create(agent="a", name="locked")
+    with transaction.atomic(), lock_conversation(row.pk):
+        both = background(together, blocked, free)
+        gate.wait_until_reached()
+        gate.open()
+    assert both.result() == ["got it", None]
+
+
+@pytest.mark.postgres
+def test_a_slow_authorize_for_an_edit_holds_up_no_other_turn(echo, serving, background, gate):
+    class Slow(echo):
+        def authorize(self, user, action):
+            if action == "edit":
+                gate.pass_()
+            return True
+
+    Slow("c").save_messages("Hello")
+    body = {"messages": Slow("c").messages[:1], "trigger": "regenerate-message"}
+    request = ChatRequest.parse("again", body, max_bytes=1000)
+    permit = access.require_to_write(Slow("c"), AnonymousUser(), "send")
+    edit = background(together, partial(sending.accept, permit, request, run_here=False))
+    gate.wait_until_reached()
+    try:
+        assert echo("other").submit_messages("Hi").wait(timeout=10).text == "re: Hi"
+    finally:
+        gate.open()
+    assert edit.result()[0].submission.wait().text == "re: Hello"
+
+
+@pytest.fixture
+def refusing_poison(local):
+    """The database refuses any chunk that holds the word."""
+    table = "agents_app_chunkbatch"
+    if connection.vendor == "sqlite":
+        rule = "WHEN NEW.lines LIKE '%poison%' BEGIN SELECT RAISE(ABORT, 'no_poison'); END"
+        add, drop = f"CREATE TRIGGER no_poison BEFORE INSERT ON {table} {rule}", "DROP TRIGGER no_poison"
+    else:
+        add = f"ALTER TABLE {table} ADD CONSTRAINT no_poison CHECK (lines NOT LIKE '%poison%')"
+        drop = f"ALTER TABLE {table} DROP CONSTRAINT no_poison"
+    connection.cursor().execute(add)
+    yield
+    connection.cursor().execute(drop)
+
+
+@pytest.mark.parametrize("more", [True, False], ids=["in mid-reply", "at the end"])
+def test_a_chunk_that_cannot_be_stored_fails_its_own_turn_alone(refusing_poison, serving, more):
+    class Speaker(Agent):
+        async def on_chat_message(self, turn):
+            yield "I say "
+            await everyone.wait()
+            yield self.name
+            while more and not await Submission.objects.filter(status="error").aexists():
+                yield {"type": "data-wait", "data": 1, "transient": True}
+
+    everyone = asyncio.Barrier(3)
+    turns = [Speaker(name).submit_messages("Speak") for name in ("one", "poison", "two")]
+    first, poisoned, last = (turn.wait(timeout=30) for turn in turns)
+    assert (first.text, last.text) == ("I say one", "I say two")
+    assert (poisoned.status, poisoned.text) == ("error", "I say ")
+    assert "no_poison" in poisoned.error
+    assert set(Submission.objects.values_list("claims", flat=True)) == {1}
+
+
+def test_deltas_that_share_a_commit_are_one_chunk(local):
+    class Wordy(Agent):
+        def on_chat_message(self, turn):
+            return [f"{number} " for number in range(100)]
+
+    result = Wordy("c").save_messages("Count")
+    chunks = map(json.loads, Submission.objects.get().chunk_bodies())
+    # The first words do not wait for the rest.
+    assert [chunk["delta"] for chunk in chunks if "delta" in chunk] == ["0 ", result.text.removeprefix("0 ")]
+    assert texts(Wordy("c"))[1].split() == list(map(str, range(100)))
+
+
+def test_more_streams_than_one_commit_holds_all_keep_moving(serving, settings, monkeypatch):
+    class Endless(Agent):
+        async def on_chat_message(self, turn):
+            """Talks until every turn has had several commits."""
+            while not stop.is_set():
+                yield "word "
+                await asyncio.sleep(0.005)
+
+    def slowest():
+        return Submission.objects.annotate(commits=Count("chunks")).aggregate(n=Min("commits"))["n"]
+
+    monkeypatch.setattr(chunk_log, "MAX_TURNS", 10)
+    stop = threading.Event()
+    turns = [Endless(str(number)).submit_messages("Talk") for number in range(chunk_log.MAX_TURNS * 2 + 1)]
+    until(lambda: slowest() >= 4, "the slowest stream")
+    stop.set()
+    assert {turn.wait().status for turn in turns} == {"completed"}

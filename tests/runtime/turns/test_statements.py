@@ -1,0 +1,72 @@
+"""What a plain turn asks of the database, from a socket's frame to its last."""
+
+import json
+from collections import Counter
+
+import pytest
+from asgiref.testing import ApplicationCommunicator
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.utils import CursorWrapper
+
+from agents_app import Agent
+from agents_app.live.routing import route_socket
+from agents_app.testing import scripted_model
+from tests.live.visitors import chat_frame, message
+from tests.support.runner import on_runner_loop, texts
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    """The first word of each statement that any thread sends."""
+    sent, execute, commit = [], CursorWrapper._execute, BaseDatabaseWrapper._commit
+
+    def executing(self, sql, *arguments):
+        if "pg_backend_pid" not in sql and not sql.startswith(("BEGIN", "PRAGMA")):
+            is_chunks = "ON CONFLICT (submission_id" in sql
+            sent.append("chunks" if is_chunks else "SET" if "set_config" in sql else sql.split()[0])
+        return execute(self, sql, *arguments)
+
+    monkeypatch.setattr(CursorWrapper, "_execute", executing)
+    monkeypatch.setattr(BaseDatabaseWrapper, "_commit", lambda self: (sent.append("COMMIT"), commit(self)))
+    return sent
+
+
+def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch):
+    class Plain(Agent):
+        def authorize(self, user, action):
+            return True
+
+    async def application(scope, receive, send):
+        await route_socket(None, scope, receive, send)
+
+    async def converse():
+        async def until(check):
+            while not check(json.loads((await socket.receive_output(30)).get("text", "{}"))):
+                pass
+
+        scope = {"type": "websocket", "path": "/agents/plain/c", "headers": [], "query_string": b""}
+        socket = ApplicationCommunicator(application, scope)
+        await socket.send_input({"type": "websocket.connect"})
+        await until(lambda frame: frame.get("connect"))
+        statements.clear()
+        request = chat_frame(earlier, message("Hello"))
+        await socket.send_input({"type": "websocket.receive", "text": json.dumps(request)})
+        await until(lambda frame: frame.get("done"))
+        counts = Counter(statements)
+        await socket.send_input({"type": "websocket.disconnect", "code": 1000})
+        await socket.wait(30)
+        return counts
+
+    settings.AGENTS = {**settings.AGENTS, "POLL_SECONDS": 3600}
+    # These run on timers. So does the poll of a hub that an earlier test has used.
+    monkeypatch.setattr("agents_app.live.hub._hubs", {})
+    monkeypatch.setattr("agents_app.runtime.execution.heartbeat._by_model", list)
+    monkeypatch.setattr("agents_app.runtime.execution.liveness._AdvisoryLocks.hold", lambda self: None)
+    monkeypatch.setattr("agents_app.runtime.execution.liveness._holders", lambda own: [])
+    Plain("c").persist_messages(earlier := message("Welcome.", "assistant"))
+    with scripted_model("Hi."):
+        counts = on_runner_loop(converse)
+    assert texts(Plain("c")) == ["Welcome.", "Hello", "Hi."]
+    assert counts.pop("chunks") >= 1  # How many depends on when the chunks come.
+    assert counts.pop("SET", 0) == (2 if settings.ON_POSTGRES else 0)
+    assert counts == {"SELECT": 11, "INSERT": 5, "UPDATE": 5, "COMMIT": 2}
