@@ -22,7 +22,7 @@ REPEATS = 5
 
 def copy(row, count, **columns):
     """`columns` are SQL, in terms of `n`. Times are spread evenly, in the order of `n`."""
-    postgres, age = connection.vendor == "postgresql", f"({count} - n) * {MONTH / count}"
+    postgres, age = connection.vendor == "postgresql", f"(({count} - n) * {MONTH / count})"
     when = f"now() - {age} * interval '1 s'" if postgres else f"datetime('now', -{age} || ' seconds')"
     for field in row._meta.concrete_fields:
         if field.name in ("created_at", "started_at", "finished_at", "received_at", "updated_at"):
@@ -46,7 +46,10 @@ def fill(agent):
     agent.answer_approval(call.call_id, True, user=agent.owner)
     run()
     schedule = agent.schedule("0 9 * * *", "note")
-    copy(turn.conversation, CONVERSATIONS, name="'customer-' || n")
+    people = {"username": "'user' || n", "email": "'user' || n || '@example.org'", "last_name": "'Name' || n"}
+    last_user = type(agent.owner).objects.latest("pk").pk
+    copy(agent.owner, CONVERSATIONS, **people)
+    copy(turn.conversation, CONVERSATIONS, name="'customer-' || n", owner_id=f"{last_user} + n")
     first = turn.conversation_id  # It gets one row in twenty, so it is very long.
     parts = {"conversation_id": f"{first} + CASE WHEN n % 20 = 0 THEN 0 ELSE 1 + n % {CONVERSATIONS} END"}
     ended = {**parts, "status": "CASE WHEN n % 101 = 0 THEN 'error' ELSE 'completed' END"}
@@ -54,8 +57,13 @@ def fill(agent):
     last_turn = models.Submission.objects.latest("pk").pk
     of_turn = {**parts, "submission_id": f"{last_turn} + n"}
     uuid = "md5(n::text)::uuid" if connection.vendor == "postgresql" else "printf('%032x', n)"
-    copy(turn, TURNS, **ended, **keys, submission_id="'t' || n", request_id="'t' || n", reply_id="'m' || n")
-    copy(turn.conversation.messages.latest("pk"), MESSAGES, **parts, message_id="'m' || n")
+    ids = {"submission_id": "'t' || n", "request_id": "'t' || n", "reply_id": "'m' || n"}
+    ids["delivery_id"] = "CASE WHEN n % 10 = 0 THEN 'd-' || n END"
+    said = "replace({}, 'refund it', 'Where is parcel ' || n || ', please?')".format
+    copy(turn, TURNS, **ended, **keys, **ids, messages=said("messages"))
+    history = turn.conversation.messages
+    copy(history.earliest("pk"), TURNS, **parts, message_id="'u' || n", data=said("data"))
+    copy(history.latest("pk"), MESSAGES - TURNS, **parts, message_id="'m' || n")
     copy(turn.usage.first(), TURNS, **of_turn, request_id=uuid, cost="0.002")
     copy(call, TURNS // 10, **of_turn, call_id="'c' || n", needs_approval="n % 10 = 0")
     delivery = agent.fibers.filter(kind="delivery").first()
@@ -80,6 +88,10 @@ def test_pages(db, admin_client, admin_user, settings):
         "Overview, a week": f"{listing(models.Overview)}?period=week",
         "Conversations": conversations,
         "Conversations, search": f"{conversations}?q=mer-123",
+        "Conversations, by address": f"{conversations}?q={Hooked.slug}/customer-123",
+        "Conversations, by customer": f"{conversations}?q=Name1234",
+        "Conversations, by mail": f"{conversations}?q=user1234@example.org",
+        "Conversations, by phrase": f"{conversations}?q=parcel 1234, please",
         "A conversation": page(models.Conversation.objects.get(name="customer-2")),
         "The longest conversation": page(turn.conversation),
         "Submissions": turns,
@@ -88,6 +100,12 @@ def test_pages(db, admin_client, admin_user, settings):
         "Submissions, a rare source": f"{turns}?source__exact=messenger",
         "Submissions, by event id": f"{turns}?q=evt_123",
         "Submissions, by Message-ID": f"{turns}?q=wanted@example.org",
+        "Submissions, by delivery id": f"{turns}?q=d-1230",
+        "Submissions, by customer": f"{turns}?q=Name1234",
+        "Submissions, by phrase": f"{turns}?q=parcel 1234, please",
+        "Submissions, a common phrase": f"{turns}?q=where is parcel",
+        "Submissions, no match": f"{turns}?q=broken kettle",
+        "Submissions, no match, Greek": f"{turns}?q=χαλασμένος",
         "Submissions, of the longest": f"{turns}?q=long",
         "A submission": page(turn),
         "Approvals, open": listing(models.Approval),
@@ -112,8 +130,10 @@ def test_pages(db, admin_client, admin_user, settings):
         for _ in range(REPEATS):
             began, used = time.perf_counter(), time.process_time()
             with CaptureQueriesContext(connection) as queries:
-                assert admin_client.get(address).status_code == 200
+                response = admin_client.get(address)
             samples.append((time.perf_counter() - began, time.process_time() - used))
+        assert response.status_code == 200
+        assert ", by " not in name or "nobody" in address or response.context["cl"].result_count
         wall, cpu = (median(column) * 1000 for column in zip(*samples, strict=True))
         print(f"{name:30}{wall:8.0f}{cpu:8.0f}{len(queries):9}")
     print(f"CPU is this process's alone. The machine's load average was {os.getloadavg()[0]:.1f}.")

@@ -14,13 +14,12 @@ from websockets.asyncio.client import connect
 
 from agents_app import Agent, user_message
 from agents_app.models import Conversation, Message, Submission
-from benchmarks.running import at_defaults, cpu_seconds, drive, memory_mb
+from benchmarks.running import at_defaults, cpu_seconds, memory_mb, stream, threads
 
 pytestmark = pytest.mark.timeout(3600)
 
-STREAMS = [int(number) for number in os.environ.get("STREAMS", "25 50 200").split()]
+STREAMS = [int(number) for number in os.environ.get("STREAMS", "50 200 500 1500").split()]
 SOCKETS = 2000
-SUBMISSIONS = 3000
 
 
 def scalar(sql):
@@ -36,20 +35,23 @@ def seconds(function, *args):
 
 
 @pytest.mark.parametrize("streams", STREAMS)
-@pytest.mark.parametrize("agent", ["paced", "timed"])
-def test_streams(deployment, mock_llm, node, agent, streams):
-    """`paced` makes its tokens itself, and `timed` gets them through Pydantic AI and OpenAI's SDK."""
+def test_streams(deployment, mock_llm, node, streams):
     web = at_defaults(deployment, mock_llm)
+    pid, peaks = web.popen.pid, (0, 0, 0)
     others = "SELECT count(*) - 1 FROM pg_stat_activity WHERE datname = current_database()"
     with ThreadPoolExecutor() as pool:
-        run, connections = pool.submit(drive, node, web.url, agent=agent, streams=streams), 0
+        run = pool.submit(stream, node, web.url, streams, [pid])
         while wait([run], timeout=0.5).not_done:
-            connections = max(connections, scalar(others))
-    lag = "p50 {streams_p50:.0f} ms, p99 {streams_p99:.0f} ms".format(**run.result())
-    print(f"\n{streams} streams of {agent!r}: lag {lag}, at most {connections} connections.")
+            now = scalar(others), threads(pid), memory_mb(pid)
+            peaks = tuple(map(max, peaks, now))
+    assert set(Submission.objects.values_list("status", "claims")) == {("completed", 1)}  # No lease was lost.
+    lag = "p50 {streams_p50:.0f} ms, p99 {streams_p99:.0f} ms, at worst {streams_worst:.0f} ms"
+    rest = "first token p99 {streams_first:.0f} ms, {streams_cpu:.0f} µs a token"
+    print(f"\n{streams} streams: lag {lag}; {rest};".format(**run.result()), end=" ")
+    print("at most {} connections, {} threads and {:.0f} MB.".format(*peaks))
 
 
-def test_idling(deployment, mock_llm):
+def test_idle_sockets(deployment, mock_llm):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     web = at_defaults(deployment, mock_llm)
     pids = [process.popen.pid for process in deployment.processes]
@@ -77,22 +79,8 @@ def test_idling(deployment, mock_llm):
             return memory_mb(pids[0])
 
     time.sleep(3)
-    watch("Idle", 20)
     without = memory_mb(pids[0])
     print(f"A socket takes {(asyncio.run(with_sockets()) - without) * 1024 / SOCKETS:.0f} KB.")
-
-
-def test_submitting(deployment):
-    code = f"""
-import time
-from tests.site.agents import Timed
-began = time.perf_counter()
-for n in range({SUBMISSIONS}):
-    Timed(str(n % 100)).submit_messages("Hello", idempotency_key=str(n))
-print(time.perf_counter() - began)"""
-    took = float(deployment.manage("shell", "--verbosity", "0", "-c", code).stdout)
-    assert Submission.objects.count() == SUBMISSIONS
-    print(f"\nOne thread submits {SUBMISSIONS / took:.0f} turns a second, each in a commit of its own.")
 
 
 def test_growth(local, mock_llm):

@@ -17,6 +17,7 @@ def at_defaults(deployment, model):
         "MODEL": model,
         "POLL_SECONDS": 0.5,
         "MAX_SENDS_PER_MINUTE": None,
+        "MAX_FRAMES_PER_MINUTE": None,
     }
     deployment.launch = spawn  # A fork would hold libraries that the site does not use.
     web = deployment.web()
@@ -26,9 +27,17 @@ def at_defaults(deployment, model):
     return web
 
 
-def drive(node, url, only="", *, agent="timed", streams=0):
-    command = [node, NODE_FOLDER / "drive.mjs", "--url", url, "--agent", agent, "--only", only]
-    return json.loads(subprocess.check_output(command, env={**os.environ, "STREAMS": str(streams)}))
+def drive(node, url, only=""):
+    return _figures(node, "drive.mjs", url, "--only", only)
+
+
+def stream(node, url, streams, pids):
+    return _figures(node, "streams.mjs", url, "--streams", str(streams), "--pids", ",".join(map(str, pids)))
+
+
+def _figures(node, script, url, *options):
+    command = [node, NODE_FOLDER / script, "--url", url, "--agent", "timed", *options]
+    return json.loads(subprocess.check_output(command))
 
 
 def child_named(name, parent):
@@ -39,10 +48,20 @@ def child_named(name, parent):
     return int(pid)
 
 
+def pin_to_one_core(pid):
+    """As `taskset` would have. Threads that start later inherit it."""
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        os.sched_setaffinity(int(thread.name), {min(os.sched_getaffinity(0))})
+
+
 def memory_mb(*pids):
     """Resident memory, in which a shared page counts for each process that has it."""
     pages = (int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids)
     return sum(pages) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def threads(pid):
+    return len(list(Path(f"/proc/{pid}/task").iterdir()))
 
 
 def cpu_seconds(*pids):

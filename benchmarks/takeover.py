@@ -25,7 +25,7 @@ def seconds_to_stream_again(cluster, name, delay):
     request_id, tab = conversation.ask("submit", script), conversation.tabs[0]
     until(lambda: tab.tokens, "the first token")
     time.sleep(delay)
-    pid = cluster.journal.events("said")[-1].pid
+    pid = cluster.journal.events("token")[-1].pid
     runner = next(process for process in cluster.processes if process.popen.pid == pid)
     killed = time.monotonic()
     runner.kill()

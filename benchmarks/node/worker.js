@@ -1,4 +1,4 @@
-// The twin of `Timed` in tests/site/agents.py. Every setting of AIChatAgent is at its default.
+// The counterpart of `Timed` in tests/site/agents.py. Every setting of AIChatAgent is at its default.
 import { createOpenAICompatible } from "@ai-sdk/openai-compatible";
 import { AIChatAgent } from "@cloudflare/ai-chat";
 import { routeAgentRequest } from "agents";
