@@ -116,7 +116,8 @@ def _as_json(chunk: BaseChunk) -> Json:
     # Not in Pydantic's JSON mode, which refuses lone surrogates.
     fields = chunk.model_dump(by_alias=True, exclude_none=True)
     if "delta" not in fields:
-        return dict(as_json(fields))
+        is_json = all(type(value) is str for value in fields.values())  # Most are, and need no round trip.
+        return fields if is_json else dict(as_json(fields))
     # A delta's partial metadata would replace the part's, and leave a stopped reply without its item id.
     fields.pop("providerMetadata", None)
     return fields

@@ -73,21 +73,25 @@ class EventStream(httpx2.AsyncByteStream):
         self._shown = max(self._shown - len(chunk["delta"]), 0)
         return {**chunk, "delta": rest} if rest else None
 
-    def came_through(self, chunk: Json) -> bool:
-        """Whether this chunk is the SDK's latest event, so that Pydantic AI holds nothing back."""
-        return self._given is not None and chunk.get("delta") == self._given.text
+    def came_through(self, chunks: list[Json]) -> bool:
+        """Whether the last chunk is the SDK's latest event, so that Pydantic AI holds nothing back."""
+        return self._given is not None and bool(chunks) and chunks[-1].get("delta") == self._given.text
 
     async def more_text(self) -> str:
-        """After `came_through`: all the text at hand for that part, or "" if anything else comes next."""
-        assert self._given
-        events, held, start = self._events, self._held, len(self._held)
-        if not events and not self._ended:
+        """As `text_at_hand`, once an event has come."""
+        if not self._events and not self._ended:
             with self._pacer.waiting_for_text() as released:
                 if released:
                     with self._paused():
                         await released
-                while not events and not self._ended:
+                while not self._events and not self._ended:
                     await self._read()
+        return self.text_at_hand()
+
+    def text_at_hand(self) -> str:
+        """After `came_through`: the text that has come for that part, or "" if anything else comes next."""
+        assert self._given
+        events, held, start = self._events, self._held, len(self._held)
         while events and (delta := recognise(events[0])) and delta.envelope == self._given.envelope:
             self._last_held = events.popleft()
             held.append(delta.text)

@@ -182,15 +182,18 @@ class Step:
                     names = names_of(model, len(stream.failed_attempts))
                 async for event in stream:
                     chunks = await translator.chunks(event)
+                    quick = events if self.streams and events and events.came_through(chunks) else None
+                    if quick:
+                        chunks[-1]["delta"] += quick.text_at_hand()
                     for chunk in filter(None, map(events.unseen, chunks)) if events else chunks:
                         output_length += prices.output_length(chunk)
                         yield chunk
                     if not self.streams and output_length > (limit := conf().MAX_REPLY_BYTES):
                         raise InvalidInput(f"The reply is over MAX_REPLY_BYTES ({limit:,}).")
-                    if self.streams and events and chunks and events.came_through(last := chunks[-1]):
-                        while text := await events.more_text():
+                    if quick:
+                        while text := await quick.more_text():
                             output_length += len(text)
-                            yield {**last, "delta": text}
+                            yield {**chunks[-1], "delta": text}
                 response = self.response = stream.get()
         except Exception as error:  # After a cancel or a crash, whoever ends or recovers the turn does this.
             hide_keys(error, model)

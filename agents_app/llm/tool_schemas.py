@@ -11,6 +11,7 @@ from pydantic_ai.tools import ToolDefinition
 from agents_app.llm import internals
 
 KEPT_TOOL_SETS = 100
+MAX_KEPT_LENGTH = 100_000  # Of one set, in characters. A client may declare tools of any size.
 
 
 def reuse_tool_schemas(model: Any) -> None:
@@ -29,6 +30,8 @@ def _keep_adapted_schemas(model: Any) -> None:
 
     def adapt_once(parameters: ModelRequestParameters) -> ModelRequestParameters:
         key = repr([vars(tool) for tool in parameters.function_tools])
+        if len(key) > MAX_KEPT_LENGTH:
+            return adapt(parameters)
         if (tools := kept.get(key)) is None:
             tools = kept[key] = adapt(parameters).function_tools
         return replace(adapt(replace(parameters, function_tools=[])), function_tools=list(tools))

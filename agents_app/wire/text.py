@@ -28,12 +28,15 @@ class TooLarge(InvalidInput):
 
 def dumps(value: object) -> str:
     """Lossless JSON: NUL and lone surrogates are escaped, and all other text stays readable."""
-    return _encoder.encode(value).encode("utf-8", "backslashreplace").decode()
+    text = _encoder.encode(value)
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 def plain(text: str) -> str:
     """The text without NUL or lone surrogates, for places that cannot escape them."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").replace("\0", "\ufffd")
+    if not text.isascii():
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\0", "\ufffd")
 
 
 def parse_object(text: object, what: str) -> Json:

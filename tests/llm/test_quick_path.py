@@ -8,8 +8,11 @@ from random import Random
 
 import pytest
 from pydantic_ai.exceptions import ModelConnectionError, ModelRequestTimeout
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.tools import ToolDefinition
 
 from agents_app.llm.chunks import Translator
+from agents_app.llm.providers import build_model
 from agents_app.models import Usage
 from tests.llm.asking import ask, built_by_site, named
 from tests.llm.clerk import Clerk, stop_at
@@ -170,7 +173,7 @@ async def test_a_plain_delta_that_comes_out_changed_opens_no_quick_path(raw, del
 
 async def test_the_text_of_one_read_is_one_chunk(raw, provider):
     raw.answer = sending(b"".join([head(), *frames(provider, "word " * 50, 5), END]))
-    assert (await ask(named(provider, raw.url))).deltas == ["word ", "word " * 49]
+    assert (await ask(named(provider, raw.url))).deltas == ["word " * 50]
 
 
 async def test_each_token_arrives_before_the_next_is_sent(raw, provider, translated):
@@ -209,3 +212,16 @@ def test_a_stop_closes_the_request_and_counts_what_was_said(clerk, standin, prov
     monkeypatch.setattr(Clerk, "model", built_by_site(provider, standin.url))
     assert stopped("usual")[1] == used
     assert (parts[-1]["text"], used[1]) == ("word " * 19 + "quick", 25)
+
+
+def test_huge_tools_are_not_kept_for_later_requests():
+    def is_kept(description):
+        parameters = ModelRequestParameters(
+            function_tools=[ToolDefinition(name="a", description=description)]
+        )
+        first, second = (model.customize_request_parameters(parameters).function_tools[0] for _ in range(2))
+        return first is second
+
+    model = build_model(named("ollama", "http://127.0.0.1:1"))
+    assert is_kept("Find an order.")
+    assert not is_kept("x" * 200_000)

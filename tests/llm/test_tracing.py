@@ -9,12 +9,12 @@ ERROR = "ModelServerError"
 
 
 def test_each_request_reports_what_the_provider_said(otel, clerk, standin, provider, pauses, monkeypatch):
-    async def more_text(self):
-        quick.append(text := await original(self))
+    def text_at_hand(self):
+        quick.append(text := original(self))
         return text
 
-    quick, original = [], EventStream.more_text
-    monkeypatch.setattr(EventStream, "more_text", more_text)
+    quick, original = [], EventStream.text_at_hand
+    monkeypatch.setattr(EventStream, "text_at_hand", text_at_hand)
     monkeypatch.setattr(Clerk, "model_settings", {"max_tokens": 2000})
     standin.script(Failure(500), [Text("The kettle ships today, and is on its way.", token_length=2)])
     clerk.save_messages("Where is it?")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache, lru_cache
 from types import MethodType
@@ -84,7 +84,11 @@ class Tool:
         return conf().TOOL_TIMEOUT if self.timeout is None else self.timeout
 
     def __get__(self, agent: object, owner: type | None = None) -> Self:
-        return self if agent is None else replace(self, function=MethodType(self.function, agent))
+        if agent is None:
+            return self
+        bound = object.__new__(type(self))  # Each turn binds every tool, and `replace` would check it again.
+        vars(bound).update(vars(self), function=MethodType(self.function, agent))
+        return bound
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
