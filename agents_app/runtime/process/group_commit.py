@@ -4,6 +4,7 @@ A step that comes alone is committed at once. Those that come during a commit sh
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -16,7 +17,8 @@ from agents_app.runtime.process import db, event_loop, outages, priority
 P = ParamSpec("P")
 T = TypeVar("T")
 
-MAX_STEPS = 8  # On SQLite every stream's next chunk waits for the whole group.
+MAX_STEPS = 64
+MAX_SECONDS = 0.1  # Then the rest wait for the next commit. On SQLite every stream waits for this one.
 MAX_BACKGROUND_STEPS = 4
 LOCK_TIMEOUT_MS = 20  # The whole group waits this long. A step that needs longer is retried on its own.
 
@@ -81,31 +83,41 @@ class _Writer:
 
     async def _commit(self, group: list[_Entry]) -> None:
         results: list[Any] = []
+        all_ran = False
 
         def run_all() -> None:
+            nonlocal all_ran
             with db.atomic():
                 db.release_locks_if_frozen(lock_timeout=str(LOCK_TIMEOUT_MS))
-                token = _in_group.set(True)
+                token, deadline = _in_group.set(True), time.monotonic() + MAX_SECONDS
                 try:
-                    results.extend(entry.step() for entry in group)
+                    for entry in group:
+                        results.append(entry.step())
+                        if time.monotonic() > deadline:
+                            break
                 finally:
                     _in_group.reset(token)
+                all_ran = True
 
         try:
             await db.write_once(run_all)
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # `LeaseLost` is not an `Exception`.
-            # Rolling all back on a failure is cheaper than a savepoint around each step that succeeds.
-            if len(results) < len(group) and not outages.is_outage(error):
-                group.pop(len(results)).settle(None)
-                self._waiting.extendleft(reversed(group))
-            else:
+            if all_ran or outages.is_outage(error):
                 for entry in group:
                     entry.settle(None)
+                return
+            # Rolling all back on a failure is cheaper than a savepoint around each step that succeeds.
+            before, (failed, *after) = group[: len(results)], group[len(results) :]
+            failed.settle(None)
+            self._waiting.extendleft(reversed(after))
+            if before:  # By themselves, or each later failure would undo them again.
+                await self._commit(before)
         else:
-            for entry, result in zip(group, results, strict=True):
+            for entry, result in zip(group, results, strict=False):
                 entry.settle((result,))
+            self._waiting.extendleft(reversed(group[len(results) :]))
 
 
 _writer = event_loop.one_per_loop(_Writer)
