@@ -147,10 +147,15 @@ class Permit:
         return pk
 
 
-def require_to_write(agent: AgentLike, user: Any, action: str, request: HttpRequest | None = None) -> Permit:
-    """As `require`, for an action that needs the conversation to exist."""
+def require_to_write(
+    agent: AgentLike, user: Any, action: str, request: HttpRequest | None = None, known_pk: int | None = None
+) -> Permit:
+    """As `require`, for an action that needs the conversation to exist.
+
+    A `known_pk` saves a query. It is for a write that locks that row, and so fails if it has been deleted.
+    """
     # Look it up first. If it were created in between, `authorize` would have approved only an unused name.
-    pk = Conversation.objects.pk_at(agent._address)
+    pk = known_pk or Conversation.objects.pk_at(agent._address)
     require(agent, user, action)
     if pk is not None:
         return Permit(agent, user, action, pk)

@@ -23,7 +23,7 @@ from agents_app.live.feed import Feed
 from agents_app.live.frame_builder import FrameBuilder, Frames
 from agents_app.live.identity import Identity
 from agents_app.live.reading import Update, ended_between
-from agents_app.models import Status, ToolCall
+from agents_app.models import Conversation, Status, ToolCall
 from agents_app.runtime.conversations import client_history, state
 from agents_app.runtime.definitions.agents import AgentLike
 from agents_app.runtime.execution import user_code
@@ -45,6 +45,7 @@ MAX_VERSION = 2**53
 
 class Socket(Protocol):
     agent: AgentLike
+    conversation_pk: int | None
     identity: Identity
     language: str
     builder: FrameBuilder
@@ -158,8 +159,10 @@ class Actions:
 
         return await db.run_auth(check)
 
-    def _require_to_write(self, agent: AgentLike, user: Any, action: str) -> access.Permit:
-        return access.require_to_write(agent, user, action, self._socket.identity.request)
+    def _require_to_write(
+        self, agent: AgentLike, user: Any, action: str, known_pk: int | None = None
+    ) -> access.Permit:
+        return access.require_to_write(agent, user, action, self._socket.identity.request, known_pk)
 
     async def _send(self, frame: Json) -> None:
         priority.pause_background()
@@ -169,10 +172,13 @@ class Actions:
         request = ChatRequest.parse(
             frame.get("id"), body, max_bytes=conf().MAX_MESSAGE_BYTES, language=self._socket.language
         )
-        _, permit = await self._allowed(self._require_to_write, "send")
+        require = partial(self._require_to_write, known_pk=self._socket.conversation_pk)
+        _, permit = await self._allowed(require, "send")
         self._builder.sending(request.request_id, keeps_transcript=client_history.can_keep(str(text)))
         # Shielded, because a turn that was claimed for this process must then be run by it.
         receipt = await asyncio.shield(event_loop.spawn(self._accept(permit, request)))
+        if isinstance(receipt, Conversation.DoesNotExist):  # The refusal's update then closes the socket.
+            raise InvalidInput(gettext(FAILED))
         if isinstance(receipt, Exception):
             raise receipt
         submission = receipt.submission

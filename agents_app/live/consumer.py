@@ -82,7 +82,7 @@ class AgentConsumer(AsyncWebsocketConsumer):
         self._pending_updates = 0
         self._must_authorize = False
         self._expiry: asyncio.TimerHandle | None = None
-        self._conversation: int | None = None
+        self.conversation_pk: int | None = None
         self._task = event_loop.spawn(self._live())
         self._task.add_done_callback(lambda _: self._expiry.cancel() if self._expiry else None)
 
@@ -213,11 +213,11 @@ class AgentConsumer(AsyncWebsocketConsumer):
 
     async def _check_conversation(self, update: Update) -> None:
         """Authorize again when the conversation is created: it may have another owner."""
-        if update.conversation != self._conversation:
-            if self._conversation is not None:
+        if update.conversation != self.conversation_pk:
+            if self.conversation_pk is not None:
                 raise ConnectionError  # It was deleted.
             await self.authorize()
-            self._conversation = update.conversation
+            self.conversation_pk = update.conversation
         elif update.has_owner and isinstance(self._user, Visitor):
             await self.authorize()  # They have signed in, and this socket has the cookie from before.
 
@@ -231,7 +231,7 @@ class AgentConsumer(AsyncWebsocketConsumer):
         if self._expiry:
             self._expiry.cancel()
         else:
-            self._conversation = pk
+            self.conversation_pk = pk
         self._must_authorize = False
         loop = asyncio.get_running_loop()
         self._expiry = loop.call_later(conf().REAUTHORIZE_SECONDS, self._expire_authorization)

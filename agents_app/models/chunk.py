@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import lru_cache
 from uuid import UUID
 
 from django.db import connections, models
@@ -35,20 +36,18 @@ class ChunkBatch(models.Model):
         Returns the pks of the turns whose batch was stored. A turn is left out if its lease was lost, or if
         its row is locked, as during a takeover.
         """
-        connection, token_field = connections[alias()], Submission._meta.get_field("lease_token")
-        statement = sql.APPEND_CHUNKS.format(
-            batches=connection.ops.quote_name(cls._meta.db_table),
-            turns=connection.ops.quote_name(Submission._meta.db_table),
-            values=", ".join(["(%s, %s, %s)"] * len(batches)),
-            lock=sql.SKIP_UNFENCED if connection.features.has_select_for_update else "",
-        )
-        parameters: list[str | int] = []
+        values: list[object] = []
         for token, first, bodies in batches:
-            parameters += (
-                token_field.get_db_prep_value(token, connection),
-                first + len(bodies),
-                "\n".join(bodies),
-            )
-        with prepared.cursor_of(connection) as cursor:
-            cursor.execute(statement, parameters)
-            return {pk for (pk,) in cursor.fetchall()}
+            values += token, first + len(bodies), "\n".join(bodies)
+        return {pk for (pk,) in prepared.fetch(_append_statement(alias(), len(batches)), values)}
+
+
+@lru_cache(256)
+def _append_statement(using: str, count: int) -> str:
+    connection = connections[using]
+    return sql.APPEND_CHUNKS.format(
+        batches=sql.table("ChunkBatch", connection),
+        turns=sql.table("Submission", connection),
+        values=", ".join(["(%s, %s, %s)"] * count),
+        lock=sql.SKIP_UNFENCED if connection.features.has_select_for_update else "",
+    )

@@ -176,7 +176,13 @@ class Leased(models.Model):
         transaction.on_commit(lambda: row.update(duplicates=F("duplicates") + 1), using=alias(), robust=True)
 
     def claim(self, **fields: Any) -> None:
-        self.change(**self.fields_to_claim(), **fields)
+        """A row that is not saved yet is inserted as claimed."""
+        fields = {**self.fields_to_claim(), **fields}
+        if self.pk is None:
+            _assign(self, fields)
+            prepared.insert(self)
+        else:
+            self.change(**fields)
 
     def fields_to_claim(self) -> dict[str, Any]:
         return {
@@ -221,8 +227,12 @@ def _apply(changes: Sequence[tuple[Leased, dict[str, Any]]], *, updated: int) ->
     if updated < len(changes):
         raise LeaseLost(*(row.pk for row, _ in changes))
     for row, fields in changes:
-        for name, value in fields.items():
-            setattr(row, name, value)
+        _assign(row, fields)
+
+
+def _assign(row: Leased, fields: dict[str, Any]) -> None:
+    for name, value in fields.items():
+        setattr(row, name, value)
 
 
 def leased_indexes(name: str) -> list[models.Index]:

@@ -25,6 +25,12 @@ M = TypeVar("M", bound=models.Model)
 
 _UUID: Any = models.UUIDField()
 _DATETIME: Any = models.DateTimeField()
+# A value of its field's own type goes to the driver as it is.
+_NATIVE_TYPES = {
+    **dict.fromkeys([models.CharField, models.TextField], str),
+    **dict.fromkeys([models.BigAutoField, models.BigIntegerField, models.PositiveIntegerField], int),
+    models.BooleanField: bool,
+}
 
 Columns = tuple[tuple[str, Any], ...]
 """Fields' names, each with the expression that it is set to, or with `...` for a parameter."""
@@ -294,7 +300,9 @@ def _columns(fields: dict[str, Any]) -> Columns:
 
 def _for_database(connection: Any, fields: list[Any], values: list[Any]) -> list[Any]:
     return [
-        None if value is None or field is None else field.get_db_prep_save(value, connection)
+        value
+        if value is None or field is None or type(value) is _NATIVE_TYPES.get(type(field))
+        else field.get_db_prep_save(value, connection)
         for field, value in zip(fields, values, strict=True)
     ]
 

@@ -82,11 +82,25 @@ class IsAtHead(Func):
         return at_head(self._model, connection, *columns), ()
 
 
+class IsIdle(Func):
+    """Whether a new turn of the conversation with that pk would be at the head of its queue."""
+
+    output_field = BooleanField()
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+        conversation = compiler.compile(self.source_expressions[0])[0]
+        oldest = _oldest(table("Submission", connection), conversation, None)
+        return f"(COALESCE({oldest}, {_start(connection, conversation)}) IS NULL)", ()
+
+
 def at_head(model: Any, connection: Any, pk: str, conversation: str, lane: str | None = None) -> str:
-    start = _oldest(table("Fiber", connection), conversation, f"'{START_LANE}'")
     is_start = f"{lane} = '{START_LANE}' OR " if lane else ""
     head = _head(table(model.__name__, connection), conversation, lane)
-    return f"({pk} = {head} AND ({is_start}{start} IS NULL))"
+    return f"({pk} = {head} AND ({is_start}{_start(connection, conversation)} IS NULL))"
+
+
+def _start(connection: Any, conversation: str) -> str:
+    return _oldest(table("Fiber", connection), conversation, f"'{START_LANE}'")
 
 
 def _head(rows: str, conversation: str, lane: str | None) -> str:

@@ -312,6 +312,18 @@ def test_deleting_a_conversation_closes_its_sockets(visit, new_user):
     assert tab.closed() == RECONNECT
 
 
+def test_a_socket_that_has_not_heard_of_a_deletion_does_not_undo_it(visit, start_web):
+    agent, unaware = ProbeChat.create(fresh()), start_web(POLL_SECONDS=3600)
+    tab = visit(agent, on=unaware).tab()
+    row = Conversation.objects.at(agent._address)
+    row._raw_delete(row.db)  # As if the notice had been lost.
+    tab.ask("Still there?")
+    assert tab.closed() == RECONNECT
+    assert not row.exists()
+    assert "A frame on" not in unaware.output
+    unaware.kill()
+
+
 def test_a_token_serves_a_client_without_cookies_from_any_origin(visit, new_user):
     agent = Owned.create(fresh(), owner=new_user())
     visitor = visit(agent, token=agent.issue_token(agent.owner))

@@ -42,12 +42,12 @@ def backlog(kind, conversations, each=1, callback="note"):
     return rows
 
 
-def send(agent):
-    """A client's message, which is left waiting."""
+def send(agent, *, run_here=False):
+    """A client's message. Even if it is claimed, nothing runs it."""
     request = ChatRequest.parse(new_id(), {"messages": [user_message("Hi")]}, max_bytes=1000)
     pk, _ = creating.ensure(agent)
     with db.atomic():
-        return sends.accept(agent, pk, request, user=AnonymousUser(), before_cutting=list, run_here=False)
+        return sends.accept(agent, pk, request, user=AnonymousUser(), before_cutting=list, run_here=run_here)
 
 
 @contextmanager

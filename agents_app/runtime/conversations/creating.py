@@ -3,7 +3,7 @@
 from hashlib import sha256
 from typing import Any
 
-from django.db import models
+from django.db import IntegrityError, models
 
 from agents_app.exceptions import Conflict, InvalidInput
 from agents_app.models import Conversation, Fiber
@@ -22,14 +22,18 @@ def ensure(
     address = agent._address
     if pk := Conversation.objects.pk_at(address):
         return pk, False
-    with db.atomic():
-        context.fence()
-        conversation, created = Conversation.objects.get_or_create(
-            **address._asdict(), defaults={"owner": owner, "tenant": tenant, "parent_id": parent_pk}
-        )
-        if created:
-            record_start(agent, conversation.pk)
-        return conversation.pk, created
+    try:  # Not `get_or_create`, whose own lookup would take longer than the insert.
+        with db.atomic():
+            context.fence()
+            row = Conversation.objects.create(
+                **address._asdict(), owner=owner, tenant=tenant, parent_id=parent_pk
+            )
+            record_start(agent, row.pk)
+    except IntegrityError:
+        if pk := Conversation.objects.pk_at(address):
+            return pk, False
+        raise
+    return row.pk, True
 
 
 def create(agent: AgentLike, *, owner: Any, subject: models.Model | None, tenant: object) -> None:

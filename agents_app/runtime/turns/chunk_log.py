@@ -21,6 +21,9 @@ MAX_TURNS = 100  # In one commit. Sending their frames then holds the loop for o
 # After a commit, for each turn in it but the first. So a process sends at most 4,000 frames a second,
 # and the more streams it has, the more text each frame carries.
 PAUSE_PER_TURN = 0.00025
+# These show nothing new, and the end of the turn usually follows at once. So they wait to share its commit.
+CLOSING_CHUNKS = ("text-end", "finish-step", "finish")
+CLOSING_WAIT = 0.25
 
 
 class ChunkLog:
@@ -38,6 +41,7 @@ class ChunkLog:
         self._error: BaseException | None = None
         self._committed = asyncio.Event()
         self._writer = _writer()
+        self._closing_timer: asyncio.TimerHandle | None = None
 
     @property
     def length(self) -> int:
@@ -51,7 +55,10 @@ class ChunkLog:
     def write(self, chunk: Json) -> None:
         self._raise_if_failed()
         self.unstored.add(chunk)
-        self._writer.schedule(self)
+        if chunk["type"] not in CLOSING_CHUNKS:
+            self._writer.schedule(self)
+        elif self._closing_timer is None:
+            self._closing_timer = asyncio.get_running_loop().call_later(CLOSING_WAIT, self._end_closing_wait)
 
     async def flush(self) -> None:
         self._has_text |= self.unstored.ends_in_delta
@@ -87,6 +94,11 @@ class ChunkLog:
         """
         self.committing = self.committing or self.unstored.take()
         return bool(self.committing) and not self._error
+
+    def _end_closing_wait(self) -> None:
+        self._closing_timer = None
+        if self.unstored:
+            self._writer.schedule(self)
 
     def _raise_if_failed(self) -> None:
         if self._error:

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from django.db.models import Exists, QuerySet
+
 from agents_app.models import Conversation, Message, Status, Submission, prepared
 from agents_app.models.base import from_now
 from agents_app.models.fiber import Kind
+from agents_app.models.sql import IsIdle
 from agents_app.models.submission import Action, SubmissionQuerySet, turns_named
 from agents_app.runtime.conversations import client_history, history, limits, staff
 from agents_app.runtime.conversations.locking import lock_conversation
@@ -47,10 +50,12 @@ def accept(
     `before_cutting` is called, and may raise, if the request turns out to be an edit or a regenerate.
     """
     with lock_conversation(conversation_pk) as conversation:
-        for known in turns_named(conversation_pk, request.request_id, field="request_id"):
-            known.count_duplicate()
-            return Receipt(known)
-        since, queue = conversation.version, _open_turns(conversation_pk)
+        [(is_repeat, is_idle)] = _is_repeat_and_is_idle(conversation_pk, request.request_id)
+        if is_repeat and (known := turns_named(conversation_pk, request.request_id, field="request_id")):
+            known[0].count_duplicate()
+            return Receipt(known[0])
+        since = conversation.version
+        queue = [] if is_idle else _open_turns(conversation_pk)
         plan = _plan(conversation, request, queue)
         if plan is None:
             return Receipt(_continue_after_answers(conversation, request))
@@ -79,23 +84,31 @@ def accept(
             claimable_at=from_now(delay),
             **plan,
         )
-        prepared.insert(submission)
         submission.accepted = True
         conversation.bump_version("history")
+        if run_here and is_idle and not conversation.is_handed_over:
+            claim = starting.claim_new(agent, conversation, submission)
+            if claim and _is_client_in_sync(agent, request, claim):
+                began = bus.Began(
+                    since, conversation.version, submission.pk, request.request_id, submission.reply_id
+                )
+                db.after_commit(lambda: bus.deliver(conversation.address, began))
+            return Receipt(submission, claim)
+        prepared.insert(submission)
         if conversation.is_handed_over and not (queue and submission.messages):
             handover.leave_for_a_person(agent, conversation, submission)
             return Receipt(submission)
-        claim = starting.claim_new(agent, conversation, submission) if run_here and not queue else None
-        if claim is None:
-            dispatch.notify(dispatch.Queue(conversation_pk), urgent=True)
-            if not queue and agent._overrides("on_start"):  # The turn may be waiting for `on_start`.
-                dispatch.notify(dispatch.Queue(conversation_pk, Kind.START), urgent=True)
-        elif _is_client_in_sync(agent, request, claim):
-            began = bus.Began(
-                since, conversation.version, submission.pk, request.request_id, claim.submission.reply_id
-            )
-            db.after_commit(lambda: bus.deliver(conversation.address, began))
-        return Receipt(submission, claim, delay)
+        dispatch.notify(dispatch.Queue(conversation_pk), urgent=True)
+        if not queue and agent._overrides("on_start"):  # The turn may be waiting for `on_start`.
+            dispatch.notify(dispatch.Queue(conversation_pk, Kind.START), urgent=True)
+        return Receipt(submission, starts_in=delay)
+
+
+@prepared.select
+def _is_repeat_and_is_idle(conversation: int, request_id: str) -> QuerySet[Conversation, tuple[bool, bool]]:
+    """Not part of the query that takes the lock, which would not see what was committed during its wait."""
+    known = Submission.objects.filter(conversation=conversation, request_id=request_id)
+    return Conversation.objects.filter(pk=conversation).values_list(Exists(known), IsIdle("pk"))
 
 
 def _open_turns(conversation_pk: int) -> list[Submission]:

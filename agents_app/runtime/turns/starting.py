@@ -60,29 +60,23 @@ def claim(conversation_pk: int) -> Claim | None:
     return None
 
 
+@prepared.select
+def _next(conversation: int) -> QuerySet[Submission]:
+    return Submission.objects.filter(conversation=conversation).next_up().ready_among().select_for_update()
+
+
 def claim_new(agent: AgentLike, conversation: Conversation, submission: Submission) -> Claim | None:
-    """For a turn that this transaction has recorded, and so need not read back."""
-    if _next_pk(conversation.pk) != [submission.pk]:
-        return None
+    """Record and begin an unsaved turn, in a conversation that is idle and not handed over."""
+    if submission.action != Action.APPEND:  # It may be skipped. Otherwise its claim inserts it.
+        prepared.insert(submission)
     return begin(agent, conversation, submission)
 
 
-def _ready(conversation: int) -> QuerySet[Submission]:
-    return Submission.objects.filter(conversation=conversation).next_up().ready_among()
-
-
-@prepared.select
-def _next(conversation: int) -> QuerySet[Submission]:
-    return _ready(conversation).select_for_update()
-
-
-@prepared.select
-def _next_pk(conversation: int) -> QuerySet[Submission, int]:
-    return _ready(conversation).values_list("pk", flat=True)
-
-
 def begin(agent: AgentLike, conversation: Conversation, submission: Submission) -> Claim | None:
-    """Put the turn's input in the history and start it, or skip it if it no longer applies."""
+    """Put the turn's input in the history and start it, or skip it if it no longer applies.
+
+    An `APPEND` from `claim_new` has no row until it is claimed, so nothing may end it before that.
+    """
     if conversation.is_handed_over and submission.action != Action.ANSWER:
         if submission.action == Action.EDIT and not submission.reply_id:  # It was accepted earlier.
             _prepare(conversation, submission)

@@ -6,6 +6,7 @@ import threading
 from functools import partial
 
 import pytest
+from asgiref.sync import sync_to_async
 from django.contrib.auth.models import AnonymousUser
 from django.db import IntegrityError, connection, transaction
 from django.db.models import Count, Min
@@ -13,7 +14,7 @@ from django.db.models import Count, Min
 from agents_app import Agent, access
 from agents_app.exceptions import LeaseLost
 from agents_app.inbound import sending
-from agents_app.models import Conversation, Submission
+from agents_app.models import ChunkBatch, Conversation, Submission
 from agents_app.runtime.conversations.locking import lock_conversation
 from agents_app.runtime.process import db, group_commit
 from agents_app.runtime.turns import chunk_log
@@ -45,10 +46,18 @@ def creating(name, story):
     return step
 
 
-def test_steps_that_wait_together_share_a_commit(local):
+def test_steps_that_wait_together_share_a_commit(local, monkeypatch):
+    monkeypatch.setattr(group_commit, "MAX_SECONDS", 60)
     story = []
     assert together(creating("a", story), creating("b", story)) == ["a", "b"]
     assert story == ["wrote a", "wrote b", "committed a", "committed b"]
+
+
+def test_a_group_that_runs_out_of_time_leaves_the_rest_in_order(local, monkeypatch):
+    monkeypatch.setattr(group_commit, "MAX_SECONDS", -1)
+    story = []
+    assert together(*(creating(name, story) for name in "abc")) == ["a", "b", "c"]
+    assert story == [f"{what} {name}" for name in "abc" for what in ("wrote", "committed")]
 
 
 @pytest.mark.parametrize("failure", [ValueError, LeaseLost, IntegrityError])
@@ -63,6 +72,16 @@ def test_a_step_that_fails_is_undone_and_the_others_commit_once(local, failure):
     assert together(creating("a", story), failing, creating("c", story)) == ["a", failure, "c"]
     assert sorted(Conversation.objects.values_list("name", flat=True)) == ["a", "c"]
     assert [line for line in story if "committed" in line] == ["committed a", "committed c"]
+
+
+def test_many_failures_make_no_step_run_more_than_twice(local):
+    def failing():
+        raise ValueError
+
+    story = []
+    outcomes = together(*(step for name in "abcd" for step in (creating(name, story), failing)))
+    assert outcomes[::2] == list("abcd")
+    assert max(map(story.count, story)) <= 2
 
 
 def test_a_step_that_spoils_the_commit_itself_fails_alone(local):
@@ -154,6 +173,36 @@ def test_deltas_that_share_a_commit_are_one_chunk(local):
     # The first words do not wait for the rest.
     assert [chunk["delta"] for chunk in chunks if "delta" in chunk] == ["0 ", result.text.removeprefix("0 ")]
     assert texts(Wordy("c"))[1].split() == list(map(str, range(100)))
+
+
+def test_the_closing_chunks_share_the_commit_that_ends_the_turn(local, monkeypatch):
+    class Brief(Agent):
+        async def on_chat_message(self, turn):
+            yield "Done."
+            yield {"type": "finish-step"}
+            await sync_to_async(Submission.objects.count)()  # As long as a commit takes to start.
+
+    monkeypatch.setattr(chunk_log, "CLOSING_WAIT", 60)
+    assert Brief("c").save_messages("Hello").text == "Done."
+    batches = ChunkBatch.objects.order_by("end").values_list("lines", flat=True)
+    assert [json.loads(line)["type"] for line in batches.last().split("\n")] == [
+        "text-end",
+        "finish-step",
+        "finish",
+    ]
+
+
+def test_a_closing_chunk_is_stored_though_the_turn_goes_on(serving, gate):
+    class Slow(Agent):
+        def on_chat_message(self, turn):
+            yield "Done."
+            yield {"type": "finish-step"}
+            gate.pass_()
+
+    turn = Slow("c").submit_messages("Hello")
+    until(lambda: '{"type":"finish-step"}' in turn.chunk_bodies(), "the closing chunk")
+    gate.open()
+    assert turn.wait().text == "Done."
 
 
 def test_more_streams_than_one_commit_holds_all_keep_moving(serving, settings, monkeypatch):

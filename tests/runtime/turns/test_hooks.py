@@ -3,9 +3,10 @@
 from django.db import transaction
 
 from agents_app import Agent
-from agents_app.models import Conversation, Fiber
+from agents_app.models import Conversation, Fiber, Submission
 from agents_app.wire.messages import text_of
 from tests.support.processes import until
+from tests.support.queues import send
 from tests.support.runner import texts, wait_for_chunks
 
 
@@ -101,6 +102,16 @@ def test_on_start_runs_once_after_the_commit_and_before_any_turn(serving):
     assert submission.wait().text == "briefing hi"
     agent.save_messages("again")
     assert texts(agent).count("briefing") == 1
+
+
+def test_a_send_is_claimed_at_once_unless_on_start_or_a_turn_comes_first(echo):
+    class Starter(echo):
+        def on_start(self): ...
+
+    first, second = (send(echo("c"), run_here=True) for _ in range(2))
+    assert first.claim.submission.lease == Submission.objects.running().get().lease
+    assert second.claim is None
+    assert send(Starter("c"), run_here=True).claim is None
 
 
 def test_on_start_is_tried_again_and_asks_for_nothing_twice(echo):

@@ -69,4 +69,4 @@ def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch
     assert texts(Plain("c")) == ["Welcome.", "Hello", "Hi."]
     assert counts.pop("chunks") >= 1  # How many depends on when the chunks come.
     assert counts.pop("SET", 0) == (2 if settings.ON_POSTGRES else 0)
-    assert counts == {"SELECT": 11, "INSERT": 5, "UPDATE": 5, "COMMIT": 2}
+    assert counts == {"SELECT": 8, "INSERT": 5, "UPDATE": 4, "COMMIT": 2}
