@@ -5,7 +5,6 @@ import logging
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from channels.layers import BaseChannelLayer
 from django.db import Error
@@ -23,12 +22,10 @@ from agents_app.wire.text import Json
 
 logger = logging.getLogger(__name__)
 
-_hubs: WeakKeyDictionary[asyncio.AbstractEventLoop, "_Hub"] = WeakKeyDictionary()
-
 
 @contextmanager
 def watching(address: Address, watcher: Watcher) -> Iterator[Feed]:
-    hub = _hubs.setdefault(asyncio.get_running_loop(), _Hub())
+    hub = _hub()
     feed = hub.open(address)
     feed.watchers[watcher] = False
     try:
@@ -101,6 +98,9 @@ class _Hub:
             for pk, event in await db.read(_broadcasts_after, self._last_broadcast):
                 self._last_broadcast = pk
                 bus.receive(event)
+
+
+_hub = event_loop.one_per_loop(_Hub)
 
 
 class _Groups:

@@ -26,6 +26,7 @@ from pydantic_ai.ui.vercel_ai.request_types import UIMessage
 from agents_app.llm import attachments, staff
 from agents_app.wire.messages import call_that_gave, is_tool, text_of, tool_name
 from agents_app.wire.reply import UNFINISHED_CALL
+from agents_app.wire.requests import portable_name
 from agents_app.wire.text import Json, dumps, plain
 
 logger = logging.getLogger(__name__)
@@ -174,7 +175,7 @@ def _assistant_part(part: Json, call_ids: set[str]) -> Json | None:
         return {"type": part["type"], "text": text, "providerMetadata": part.get("providerMetadata")}
     if not is_tool(part) or not (outcome := _outcome(part)):
         return None
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", tool_name(part))[:64] or "_"  # Models make names up.
+    name = portable_name(tool_name(part)) or "_"
     return {
         "type": f"tool-{name}",
         "toolCallId": part["toolCallId"] if part.get("providerExecuted") else _call_id(part, call_ids),

@@ -23,6 +23,7 @@ from agents_app.models.sql import START_LANE, HeadsOfLanes
 from agents_app.wire.messages import new_id
 from agents_app.wire.text import MAX_ID_LENGTH
 
+STORED_JSON = ["payload", "snapshot", "metadata"]
 MISSED = "It was missed: it could not start within its schedule's grace period."
 
 

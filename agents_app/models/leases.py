@@ -81,16 +81,17 @@ class LeasedQuerySet(PrimaryQuerySet[L]):
 
     def renew(self, tokens: Collection[UUID]) -> int:
         renewed = {"claimable_at": from_now(conf().LEASE_SECONDS), "overdue": False}
-        return self._unlocked(lease_token__in=tokens).update(**renewed)
+        return self.filter(lease_token__in=tokens).unlocked().update(**renewed)
 
     def expire(self, holder: int) -> int:
         """End a process's leases early. One that is in its grace period keeps that."""
-        return self._unlocked(lease_token__range=range_of(holder), overdue=False).update(claimable_at=Now())
+        held = self.filter(lease_token__range=range_of(holder), overdue=False)
+        return held.unlocked().update(claimable_at=Now())
 
-    def _unlocked(self, **where: Any) -> Self:
+    def unlocked(self) -> Self:
         """One locked row must not hold up all the others."""
-        free = self.filter(**where).select_for_update(no_key=True, skip_locked=True)
-        return self.filter(pk__in=free.values("pk"))
+        free = self.select_for_update(no_key=True, skip_locked=True)
+        return type(self)(self.model, using=self.db).filter(pk__in=free.values("pk"))
 
     def hand_over(self, tokens: Collection[UUID]) -> int:
         """Release running work, so that another runner takes it at once.

@@ -16,6 +16,11 @@ MAX_CLIENT_TOOLS = 128
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # What OpenAI's and Anthropic's APIs both accept.
 
 
+def portable_name(name: str) -> str:
+    """MCP allows names of tools that providers refuse, and models make names up."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ChatRequest:
     request_id: str

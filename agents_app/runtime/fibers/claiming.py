@@ -8,7 +8,7 @@ from django.utils import timezone
 from agents_app.conf import conf
 from agents_app.models import Fiber, Status, prepared
 from agents_app.models.base import from_now
-from agents_app.models.fiber import MISSED, Kind
+from agents_app.models.fiber import MISSED, STORED_JSON, Kind
 from agents_app.models.leases import change_all, failure
 from agents_app.runtime.conversations.events import emit
 from agents_app.runtime.conversations.locking import lock_conversation, lock_free_conversations
@@ -16,7 +16,7 @@ from agents_app.runtime.definitions import agents
 from agents_app.runtime.definitions.agents import AgentLike, agent_at
 from agents_app.runtime.execution import lease_expiry
 from agents_app.runtime.fibers import jobs
-from agents_app.runtime.fibers.fiber_attempt import STORED_JSON, FiberAttempt
+from agents_app.runtime.fibers.fiber_attempt import FiberAttempt
 from agents_app.runtime.pacing import backlog
 from agents_app.runtime.process import batches, clock
 from agents_app.runtime.process.backoff import backoff

@@ -8,7 +8,7 @@ from typing import Any
 from agents_app.conf import conf
 from agents_app.exceptions import GiveUp
 from agents_app.models import Fiber, Status
-from agents_app.models.fiber import Kind
+from agents_app.models.fiber import STORED_JSON, Kind
 from agents_app.models.leases import failure, finish_all
 from agents_app.models.submission import TurnResult
 from agents_app.runtime.conversations.events import emit
@@ -21,7 +21,6 @@ from agents_app.runtime.process import batches, db, event_loop, outages
 from agents_app.runtime.process.backoff import backoff
 from agents_app.telemetry import work
 
-STORED_JSON = ["payload", "snapshot", "metadata"]
 MAX_ATTEMPTS_IN_OUTAGES = 25  # Attempts only count after `outages.SITE_CODE_SECONDS`.
 DELIVERY_BACKOFF = {"first": 10, "longest": 3600}  # A mail server's outage lasts minutes, not seconds.
 

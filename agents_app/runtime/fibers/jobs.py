@@ -9,7 +9,7 @@ from django.db.models.functions import Now
 from agents_app.exceptions import InvalidInput
 from agents_app.models import Conversation, Fiber, Source, Status, Submission, prepared
 from agents_app.models.base import from_now
-from agents_app.models.fiber import Kind
+from agents_app.models.fiber import STORED_JSON, Kind
 from agents_app.models.fiber_step import Outcome, StepKind
 from agents_app.models.leases import failure
 from agents_app.runtime.conversations import creating, limits, recording
@@ -142,7 +142,7 @@ def resume(fiber: Fiber, *, statuses: Collection[str] = (Status.INTERRUPTED, Sta
     with db.atomic(), lock_conversation(fiber.conversation_id):
         stopped = Fiber.objects.filter(pk=fiber.pk, status__in=statuses)
         fresh: dict[str, Any] = {"failures": 0, "holds_up": "", **failure("")}
-        for row in stopped.defer("payload", "snapshot", "metadata"):
+        for row in stopped.defer(*STORED_JSON):
             fresh["earlier_failures"] = row.failures_so_far()
         # Only a person may reset the crash count, or a job that kills its process would run for ever.
         if context.current_run() is None:

@@ -87,7 +87,7 @@ def wake(limit: RateLimit) -> bool:
     held = [rows for model in MODELS if (rows := postponed(model).filter(paused_by=limit.digest)).exists()]
     for rows in held:
         expiring = rows.filter(claimable_at__lt=from_now(POSTPONE_SECONDS / 2))
-        _unlocked(expiring).update(claimable_at=from_now(POSTPONE_SECONDS))
+        expiring.unlocked().update(claimable_at=from_now(POSTPONE_SECONDS))
     if held and (room := _room(limit)) > 0:
         rank = Window(RowNumber(), partition_by=F("share"), order_by="pk")
         # Shares of equal rank are drawn by lot. By age, a long backlog would always come first.
@@ -117,15 +117,10 @@ def _room(limit: RateLimit) -> int:
 
 def _wake(rows: Any, *, urgent: bool = False) -> None:
     lane = ["lane"] if rows.model is Fiber else []
-    found = list(_unlocked(rows).values_list("pk", "conversation", *lane))
+    found = list(rows.unlocked().values_list("pk", "conversation", *lane))
     rows.model.objects.filter(pk__in=[pk for pk, *_ in found]).update(claimable_at=Now())
     for _, *queue in found:
         dispatch.notify(dispatch.Queue(*queue), urgent=urgent)
-
-
-def _unlocked(rows: Any) -> Any:
-    free = rows.select_for_update(no_key=True, skip_locked=True)
-    return rows.model.objects.filter(pk__in=free.values("pk"))
 
 
 def _kind(agent: str, callback: str = "") -> str:

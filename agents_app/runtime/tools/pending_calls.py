@@ -52,9 +52,8 @@ def is_self_approval(call: ToolCall, user: Any) -> bool:
 
 
 def is_owner(conversation: Conversation | None, user: Any) -> bool:
-    while conversation and conversation.owner_id is None:  # A sub-agent works for its parent's owner.
-        conversation = conversation.parent
-    return conversation is not None and conversation.owner_id == user.pk
+    owner = conversation.find_owner_id() if conversation else None
+    return owner is not None and owner == user.pk
 
 
 def answer_call(agent: AgentLike, call_id: str, result: Json, *, user: Any, auto_continue: bool) -> bool:

@@ -1,7 +1,6 @@
 """Presents the tools of Pydantic AI's toolsets as our own, so that their calls follow the same rules."""
 
 import asyncio
-import re
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
@@ -18,6 +17,7 @@ from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, DynamicToolse
 from agents_app.exceptions import ToolError
 from agents_app.runtime.definitions.tools import NeedsAnswer, OutcomeUnknown, Tool
 from agents_app.runtime.execution import context, user_code
+from agents_app.wire.requests import portable_name
 from agents_app.wire.text import Json
 
 OPTIONS = ("needs_approval", "allow_self_approval", "idempotent", "allow_untrusted", "parallel", "timeout")
@@ -120,10 +120,6 @@ def options_of(definition: ToolDefinition) -> Json:
     if definition.sequential:
         options["parallel"] = False
     return options
-
-
-def portable_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]  # MCP allows names that providers refuse.
 
 
 async def _call(

@@ -9,7 +9,9 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 
 from agents_app import Agent
+from agents_app.live import hub
 from agents_app.live.routing import route_socket
+from agents_app.runtime.process import event_loop
 from agents_app.testing import scripted_model
 from tests.live.visitors import chat_frame, message
 from tests.support.runner import on_runner_loop, texts
@@ -59,7 +61,7 @@ def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch
 
     settings.AGENTS = {**settings.AGENTS, "POLL_SECONDS": 3600}
     # These run on timers. So does the poll of a hub that an earlier test has used.
-    monkeypatch.setattr("agents_app.live.hub._hubs", {})
+    monkeypatch.setattr(hub, "_hub", event_loop.one_per_loop(hub._Hub))
     monkeypatch.setattr("agents_app.runtime.execution.heartbeat._by_model", list)
     monkeypatch.setattr("agents_app.runtime.execution.liveness._AdvisoryLocks.hold", lambda self: None)
     monkeypatch.setattr("agents_app.runtime.execution.liveness._holders", lambda own: [])

@@ -33,6 +33,7 @@ from agents_app.runtime.turns.pydantic_agent import private_api, tool_records, u
 from agents_app.runtime.turns.pydantic_agent.journal import Journal
 from agents_app.runtime.turns.pydantic_agent.nested_usage import NestedUsage
 from agents_app.runtime.turns.pydantic_agent.outlet import Outlet
+from agents_app.wire.requests import portable_name
 from agents_app.wire.text import MAX_ID_LENGTH, Json, json_copy, plain
 
 
@@ -154,7 +155,7 @@ class Calls:
 
 def _tool(definition: ToolDefinition, function: Callable[[], Any]) -> Tool:
     return _Validated(
-        function=function, name=toolsets.portable_name(definition.name), **toolsets.options_of(definition)
+        function=function, name=portable_name(definition.name), **toolsets.options_of(definition)
     )
 
 
