@@ -7,6 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from uuid import UUID
 
@@ -22,8 +23,15 @@ logger = logging.getLogger(__name__)
 BEATS_PER_LEASE = 10  # Each beat also notices a cancel that came from another process.
 IDLE_BEATS = 30
 
+
+@dataclass
+class _Held:
+    lease: Lease | None
+    on_lost: Callable[[], object] | None
+
+
 _lock = threading.Lock()
-_held: dict[UUID, tuple[Lease | None, Callable[[], object]]] = {}
+_held: dict[UUID, _Held] = {}
 _thread: threading.Thread | None = None
 _exiting = threading.Event()
 
@@ -37,12 +45,12 @@ def is_held_here(token: UUID | None) -> bool:
 
 
 @contextmanager
-def holding(lease: Lease, on_lost: Callable[[], object]) -> Iterator[None]:
+def holding(lease: Lease, on_lost: Callable[[], object] | None = None) -> Iterator[None]:
     """Renew the lease for the length of the block. `on_lost` may be called from any thread."""
     global _thread
     with _lock:
         # Inline work is not renewed: no other connection may be able to see its row.
-        _held[lease.token] = entry = (None if db.inline.get() else lease, on_lost)
+        _held[lease.token] = entry = _Held(None if db.inline.get() else lease, on_lost)
         if not (db.inline.get() or (_thread and _thread.is_alive())):
             _thread = threading.Thread(target=_run, name="agents-heartbeat", daemon=True)
             _thread.start()
@@ -55,11 +63,20 @@ def holding(lease: Lease, on_lost: Callable[[], object]) -> Iterator[None]:
                 del _held[lease.token]
 
 
+def releasing(lease: Lease) -> None:
+    """Call it before the write that gives the lease up, or that write's own commit would count as a loss.
+
+    The lease is still renewed. If it has been lost, the write fails.
+    """
+    if entry := _held.get(lease.token):
+        entry.on_lost = None
+
+
 def lost(token: UUID | None) -> None:
     """If this process holds the lease, stop its work now instead of at the next heartbeat."""
-    if token and (entry := _held.get(token)):
+    if token and (entry := _held.get(token)) and (on_lost := entry.on_lost):
         with suppress(RuntimeError):  # Its loop has closed.
-            entry[1]()
+            on_lost()
 
 
 def hand_over() -> None:
@@ -86,8 +103,8 @@ def _at_exit() -> None:
 def _by_model() -> Iterable[tuple[LeasedQuerySet[Leased], set[UUID]]]:
     groups: dict[type[Leased], list[Lease]] = defaultdict(list)
     with _lock:
-        for lease, _ in _held.values():
-            if lease:
+        for entry in _held.values():
+            if lease := entry.lease:
                 groups[lease.model].append(lease)
     return [(leases[0].rows, {lease.token for lease in leases}) for leases in groups.values()]
 

@@ -15,7 +15,7 @@ from agents_app.runtime.conversations.events import emit
 from agents_app.runtime.conversations.locking import lock_conversation, lock_free_conversations
 from agents_app.runtime.definitions.abort import Signal
 from agents_app.runtime.definitions.agents import AgentLike
-from agents_app.runtime.execution import context, error_reports, user_code
+from agents_app.runtime.execution import context, error_reports, heartbeat, user_code
 from agents_app.runtime.fibers import jobs, steps
 from agents_app.runtime.process import batches, db, event_loop, outages
 from agents_app.runtime.process.backoff import backoff
@@ -63,6 +63,7 @@ class FiberAttempt:
             outcome = _first(failed)
             work.ended(Status.ERROR, outcome)
             error_reports.report(f"{fiber.callback} of {self.agent._address}", outcome)
+        heartbeat.releasing(self.lease)
         if outcome is None:
             await batches.write(self, together=_complete, alone=FiberAttempt._end)
         elif await db.write(self._end, outcome) and isinstance(outcome, user_code.TimedOut):

@@ -20,7 +20,7 @@ from agents_app.models.submission import Action
 from agents_app.runtime.conversations.locking import lock_conversation
 from agents_app.runtime.definitions.abort import Signal, on_abort
 from agents_app.runtime.definitions.agents import Recovery, Turn
-from agents_app.runtime.execution import context, error_reports, site_context, user_code
+from agents_app.runtime.execution import context, error_reports, heartbeat, site_context, user_code
 from agents_app.runtime.files import keeping, reading
 from agents_app.runtime.process import db, db_connections, group_commit, outages
 from agents_app.runtime.process.backoff import backoff
@@ -94,7 +94,9 @@ class Attempt:
         try:
             await self._compose_until_aborted()
             if not self._signal.aborted:
-                return await self.write(partial(self._complete, await self.log.close()))
+                unstored = await self.log.close()
+                heartbeat.releasing(self.lease)
+                return await self.write(partial(self._complete, unstored))
         except _Stalled:
             return await self._try_later("has stalled", _back_off)
         except StorageUnavailable as error:
@@ -280,11 +282,13 @@ class Attempt:
         work.ended("postponed", "postponed")
         self._signal.abort()
         await self._flush_ignoring_errors()
+        heartbeat.releasing(self.lease)
         await db.write(self._interrupt, release)
 
     async def _end_early(self, status: Status, cause: BaseException | str) -> None:
         work.ended(status, cause if isinstance(cause, BaseException) else None)
         await self._flush_ignoring_errors()
+        heartbeat.releasing(self.lease)
         await db.write(self._end, status, cause)
 
     async def _flush_ignoring_errors(self) -> None:
