@@ -27,7 +27,8 @@ IDLE_BEATS = 30
 @dataclass
 class _Held:
     lease: Lease | None
-    on_lost: Callable[[], object] | None
+    on_lost: Callable[[], object]
+    is_releasing: bool = False
 
 
 _lock = threading.Lock()
@@ -45,7 +46,7 @@ def is_held_here(token: UUID | None) -> bool:
 
 
 @contextmanager
-def holding(lease: Lease, on_lost: Callable[[], object] | None = None) -> Iterator[None]:
+def holding(lease: Lease, on_lost: Callable[[], object]) -> Iterator[None]:
     """Renew the lease for the length of the block. `on_lost` may be called from any thread."""
     global _thread
     with _lock:
@@ -69,14 +70,19 @@ def releasing(lease: Lease) -> None:
     The lease is still renewed. If it has been lost, the write fails.
     """
     if entry := _held.get(lease.token):
-        entry.on_lost = None
+        entry.is_releasing = True
 
 
 def lost(token: UUID | None) -> None:
     """If this process holds the lease, stop its work now instead of at the next heartbeat."""
-    if token and (entry := _held.get(token)) and (on_lost := entry.on_lost):
+    if token and (entry := _held.get(token)) and not entry.is_releasing:
+        _stop(token)
+
+
+def _stop(token: UUID) -> None:
+    if entry := _held.get(token):
         with suppress(RuntimeError):  # Its loop has closed.
-            on_lost()
+            entry.on_lost()
 
 
 def hand_over() -> None:
@@ -89,7 +95,7 @@ def hand_over() -> None:
         except Error as error:
             logger.warning("Work could not be handed over, and will be once its lease expires: %s", error)
         for token in tokens:
-            lost(token)
+            _stop(token)
 
 
 @atexit.register

@@ -79,7 +79,7 @@ class _Reservation:
         self.callers_context = copy_context()
 
     async def run(self) -> TurnResult:
-        with suppress(Conversation.DoesNotExist), heartbeat.holding(self.lease):
+        with suppress(Conversation.DoesNotExist), heartbeat.holding(self.lease, lambda: None):
             try:
                 while await self.waiter.until(self._take_head, signal=self.signal, writes=True):
                     with suppress(LeaseLost):
