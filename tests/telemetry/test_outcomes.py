@@ -4,8 +4,10 @@ import threading
 import time
 
 import pytest
+from django.db import connections
 
 from agents_app import Agent
+from agents_app.models import Conversation
 from agents_app.runtime.execution import heartbeat
 from agents_app.runtime.process import db
 from tests.support.processes import until
@@ -48,6 +50,25 @@ def test_a_turn_that_is_cancelled_is_stopped(otel, echo, beat_after_each_write, 
     wait_for_chunks(turn := echo("c").submit_messages("hold"))
     echo("c").cancel_submission(turn.submission_id)
     assert first_outcome(otel, "invoke_agent echo") == "stopped"
+
+
+def test_so_is_one_that_is_erased_just_before_its_last_write(otel, echo, serving, monkeypatch, caplog):
+    releasing = heartbeat.releasing
+
+    def release_and_erase(lease):
+        releasing(lease)
+        erasing = threading.Thread(target=erase)
+        erasing.start()
+        erasing.join()
+
+    def erase():
+        Conversation.objects.all().delete()
+        connections.close_all()
+
+    monkeypatch.setattr(heartbeat, "releasing", release_and_erase)
+    echo("c").submit_messages("Hello")
+    assert first_outcome(otel, "invoke_agent echo") == "stopped"
+    assert "echo/c" not in caplog.text
 
 
 @pytest.mark.parametrize(("divisor", "outcome"), [(1, "completed"), (0, "error")])

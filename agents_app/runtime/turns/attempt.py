@@ -13,7 +13,7 @@ from django.conf import settings
 
 from agents_app.conf import conf
 from agents_app.exceptions import InvalidInput, LeaseLost, OverBudget, StorageUnavailable
-from agents_app.models import Status, Submission
+from agents_app.models import Conversation, Status, Submission
 from agents_app.models.base import from_now
 from agents_app.models.leases import Lease
 from agents_app.models.submission import Action
@@ -304,9 +304,13 @@ class Attempt:
 
     def _complete(self, unstored: list[str]) -> None:
         written = ending.Written(self.reply.message, self.log.stored, unstored, self.reply.finish_reason)
-        with lock_conversation(self.submission.conversation_id) as conversation:
-            ending.complete(self.agent, conversation, copy(self.submission), written)
-            compaction.queue_if_due(self.agent, conversation, self.submission)
+        try:
+            with lock_conversation(self.submission.conversation_id) as conversation:
+                ending.complete(self.agent, conversation, copy(self.submission), written)
+                compaction.queue_if_due(self.agent, conversation, self.submission)
+        except Conversation.DoesNotExist:
+            self.lease.verify()  # If it was erased, the turn has not failed: its lease is gone.
+            raise
 
     def _end(self, status: Status, cause: BaseException | str) -> None:
         with lock_conversation(self.submission.conversation_id) as conversation:
