@@ -4,7 +4,6 @@ import threading
 import time
 
 import pytest
-from django.db import connections
 
 from agents_app import Agent
 from agents_app.models import Conversation
@@ -52,18 +51,14 @@ def test_a_turn_that_is_cancelled_is_stopped(otel, echo, beat_after_each_write, 
     assert first_outcome(otel, "invoke_agent echo") == "stopped"
 
 
-def test_so_is_one_that_is_erased_just_before_its_last_write(otel, echo, serving, monkeypatch, caplog):
+def test_so_is_one_that_is_erased_just_before_its_last_write(
+    otel, echo, serving, background, monkeypatch, caplog
+):
     releasing = heartbeat.releasing
 
     def release_and_erase(lease):
         releasing(lease)
-        erasing = threading.Thread(target=erase)
-        erasing.start()
-        erasing.join()
-
-    def erase():
-        Conversation.objects.all().delete()
-        connections.close_all()
+        background(Conversation.objects.all().delete).result()
 
     monkeypatch.setattr(heartbeat, "releasing", release_and_erase)
     echo("c").submit_messages("Hello")
