@@ -1,6 +1,7 @@
 """Every use that the model layer makes of a library's private names. If one is gone, it warns."""
 
 import logging
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -30,6 +31,14 @@ def http_client_of(model: Model) -> httpx2.AsyncClient | None:
     """That of OpenAI's or Anthropic's SDK."""
     client = getattr(getattr(model, "client", None), "_client", None)
     return client if isinstance(client, httpx2.AsyncClient) else None
+
+
+def wrap_request_building(model: Any, wrap: Callable[[Any], Any]) -> None:
+    """Wraps the method with which OpenAI's or Anthropic's SDK makes an httpx request."""
+    if hasattr(model.client, "_build_request"):
+        model.client._build_request = wrap(model.client._build_request)
+    else:
+        _warn(f"{type(model.client).__name__}._build_request", _SLOW_REQUESTS)
 
 
 def default_client_of(model: Model) -> httpx2.AsyncClient | None:

@@ -21,8 +21,8 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from agents_app.keyed_model import KeyedModel
+from agents_app.llm import sdk_requests, tool_schemas
 from agents_app.llm.client import new_client, share_connections
-from agents_app.llm.tool_schemas import reuse_tool_schemas
 
 logger = logging.getLogger(__name__)
 
@@ -131,7 +131,8 @@ def build_model(choice: object) -> Model:
             advice = f"Install its SDK: pip install 'django-durable-agents[{_EXTRAS[provider]}]'"
         raise ImproperlyConfigured(f"The model {label!r} cannot be used. {advice}") from error
     if has_own_client(model):
-        reuse_tool_schemas(model)
+        tool_schemas.keep_adapted_schemas(model)
+        sdk_requests.shorten(model)
     if key:
         _keys[id(model)] = key.get_secret_value()
         finalize(model, _keys.pop, id(model), None)

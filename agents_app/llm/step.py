@@ -12,17 +12,16 @@ from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.tools import ToolDefinition
 
 from agents_app.conf import conf
 from agents_app.exceptions import IncompleteReply, InvalidInput
-from agents_app.llm import failures, prices
+from agents_app.llm import failures, prices, tool_schemas
 from agents_app.llm.chunks import Translator, refusal_chunks, unanswered_native_calls
 from agents_app.llm.keys import hide_keys
 from agents_app.llm.limiting import PacedRequest, Pacer
 from agents_app.llm.output import OutputType
 from agents_app.llm.prices import Used
-from agents_app.llm.prompt import FLAG, is_flagged, scrubbed
+from agents_app.llm.prompt import FLAG, is_flagged
 from agents_app.llm.providers import get_model, names_of, test_models
 from agents_app.llm.request import Request
 from agents_app.llm.retries import pause_before_retry
@@ -236,15 +235,7 @@ class Step:
         return ModelRequestParameters(
             instruction_parts=[InstructionPart(instructions)] if instructions.strip() else None,
             native_tools=list(self.native_tools),
-            function_tools=[
-                ToolDefinition(
-                    name=t["name"],
-                    description=t["description"],
-                    parameters_json_schema=t["parameters"],
-                    strict=t.get("strict"),
-                )
-                for t in map(scrubbed, self.tools)
-            ],
+            function_tools=tool_schemas.definitions(self.tools),
         )
 
 

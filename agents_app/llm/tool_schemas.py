@@ -1,30 +1,43 @@
-"""Caches the work that a model does on tool schemas, which it would otherwise repeat for each request."""
+"""Caches the work on tool schemas, which would otherwise be repeated for each request."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from cachetools import LRUCache
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
-from agents_app.llm import internals
+from agents_app.wire.text import Json, plain
 
 KEPT_TOOL_SETS = 100
 MAX_KEPT_LENGTH = 100_000  # Of one set, in characters. A client may declare tools of any size.
 
 
-def reuse_tool_schemas(model: Any) -> None:
+def definitions(tools: Sequence[Json]) -> list[ToolDefinition]:
+    text = json.dumps(list(tools), ensure_ascii=False)
+    return list((_definitions if len(text) > MAX_KEPT_LENGTH else _kept_definitions)(text))
+
+
+def _definitions(text: str) -> list[ToolDefinition]:
+    return [
+        ToolDefinition(
+            name=tool["name"],
+            description=tool["description"],
+            parameters_json_schema=tool["parameters"],
+            strict=tool.get("strict"),
+        )
+        for tool in json.loads(plain(text))
+    ]
+
+
+_kept_definitions = lru_cache(KEPT_TOOL_SETS)(_definitions)
+
+
+def keep_adapted_schemas(model: Any) -> None:
     """Only for a model that we built, since this changes the object."""
-    _keep_adapted_schemas(model)
-    match internals.api_of(model):
-        case "chat":
-            _send_tools_as_they_are(model.client.chat.completions)
-        case "responses":
-            _send_tools_as_they_are(model.client.responses)
-
-
-def _keep_adapted_schemas(model: Any) -> None:
     adapt: Callable[[ModelRequestParameters], ModelRequestParameters] = model.customize_request_parameters
     kept: LRUCache[str, list[ToolDefinition]] = LRUCache(KEPT_TOOL_SETS)
 
@@ -37,15 +50,3 @@ def _keep_adapted_schemas(model: Any) -> None:
         return replace(adapt(replace(parameters, function_tools=[])), function_tools=list(tools))
 
     model.customize_request_parameters = adapt_once
-
-
-def _send_tools_as_they_are(resource: Any) -> None:
-    """OpenAI's SDK walks each argument beside its type annotation, except for `extra_body`."""
-    create = resource.create
-
-    async def create_directly(**arguments: Any) -> Any:
-        if tools := arguments.get("tools"):
-            arguments.update(tools=[], extra_body={"tools": tools, **(arguments.get("extra_body") or {})})
-        return await create(**arguments)
-
-    resource.create = create_directly
