@@ -7,64 +7,107 @@ from pydantic_core import from_json, to_json
 
 from agents_app.wire.text import Json
 
-# It may start with the LF of a CRLF that was split across two reads.
-_EVENT = re.compile(rb"\n?(event:[^\r\n]*\r?\n)?data:([^\r\n]*)\r?\n(?:\n|\r\n?)")
+_HEAD = re.compile(rb"(event:.*\n)?data:(?=.*\Z)")
 # Pydantic AI looks for thinking tags at a `<`, and removes zero-width characters from special tokens.
 _NOT_PLAIN = re.compile("[<\u200b-\u200d\u2060\ufeff]")
 
 # These differ from one event to the next, and mean nothing to the reply.
-_VARYING = {"created", "obfuscation", "sequence_number"}
+_VARYING = ("created", "obfuscation", "sequence_number")
 _CHAT_FIELDS = {"id", "object", "model", "system_fingerprint", "service_tier", "choices", *_VARYING}
 _RESPONSES_FIELDS = {"type", "item_id", "output_index", "content_index", "summary_index", "delta", *_VARYING}
 _RESPONSES_TYPES = ("response.output_text.delta", "response.reasoning_summary_text.delta")
 _MESSAGES_FIELDS = {"type", "index", "delta", *_VARYING}
 _MESSAGES_TEXT = {"text_delta": "text", "thinking_delta": "thinking"}
+_OTHER_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 
 
 class Delta(NamedTuple):
     text: str
-    envelope: object
+    head: bytes
+    """What comes before the event's JSON."""
+    field: str
+    envelope: Json
     """All else that the event says. Events with equal envelopes add to the same part."""
+
+    def text_of_next(self, event: bytes) -> str | None:
+        """The event's text, if it differs from this one in nothing else."""
+        _, head, field, envelope = self
+        if not event.startswith(head) or b"\n" in (rest := event[len(head) :]):
+            return None
+        try:
+            holder = _holder(data := _parse(rest))
+            text, holder[field] = holder[field], None
+            return text if data == envelope and _is_plain(text) else None
+        except _OTHER_SHAPE:
+            return None
+
+    def makes_needless(self, earlier: bytes) -> bool:
+        """Whether that event only names the role, as the first of a chat completion does."""
+        try:
+            data = _parse(earlier.removeprefix(self.head))
+            [choice] = data["choices"]
+            _only(_only(choice, {"delta"})["delta"], {"role"})
+            return bool({**data, "choices": self.envelope["choices"]} == self.envelope)
+        except _OTHER_SHAPE:
+            return False
+
+    def like(self, event: bytes, text: str) -> bytes:
+        """One of the events that followed, with this text in place of its own."""
+        data = from_json(event[len(self.head) :])
+        _holder(data)[self.field] = text
+        return self.head + to_json(data)
 
 
 def recognise(event: bytes) -> Delta | None:
-    if not (found := _EVENT.fullmatch(event)):
+    """An event's lines end in LF, except for the last, which has no end."""
+    if not (head := _HEAD.match(event)):
         return None
     try:
-        data = from_json(found[2], cache_strings="keys")
-        for name in _VARYING:
-            data.pop(name, None)
-        holder, field = _find_text(data)
+        data = _parse(event[head.end() :])
+        holder, field = _holder(data), _text_field(data)
         text, holder[field] = holder[field], None
-        return Delta(text, (found[1], field, data)) if text and not _NOT_PLAIN.search(text) else None
-    except (AttributeError, LookupError, TypeError, ValueError):  # It has another shape.
+        return Delta(text, head[0], field, data) if _is_plain(text) else None
+    except _OTHER_SHAPE:
         return None
 
 
-def with_text(event: bytes, text: str) -> bytes:
-    """A recognised event, with this text in place of its own."""
-    found = _EVENT.fullmatch(event)
-    assert found
-    data = from_json(found[2])
-    holder, field = _find_text(data)
-    holder[field] = text
-    return b"%sdata: %s\n\n" % (found[1] or b"", to_json(data))
+def _parse(text: bytes) -> Any:
+    data = from_json(text, cache_strings="keys")
+    for name in _VARYING:
+        if name in data:
+            del data[name]
+    return data
 
 
-def _find_text(data: Any) -> tuple[Json, str]:
+def _is_plain(text: str) -> bool:
+    return bool(text) and not _NOT_PLAIN.search(text)
+
+
+def _holder(data: Any) -> Any:
+    """The object that has the text."""
     kind = data.get("type")
     if kind in _RESPONSES_TYPES:
-        return _only(data, _RESPONSES_FIELDS), "delta"
+        return data
+    return data["delta"] if kind == "content_block_delta" else data["choices"][0]["delta"]
+
+
+def _text_field(data: Any) -> str:
+    """Raises if the event says more than its text."""
+    kind, holder = data.get("type"), _holder(data)
+    if kind in _RESPONSES_TYPES:
+        _only(data, _RESPONSES_FIELDS)
+        return "delta"
     if kind == "content_block_delta":
-        delta = _only(data, _MESSAGES_FIELDS)["delta"]
-        field = _MESSAGES_TEXT[delta["type"]]
-        return _only(delta, {"type", field}), field
+        _only(data, _MESSAGES_FIELDS)
+        _only(holder, {"type", field := _MESSAGES_TEXT[holder["type"]]})
+        return field
     [choice] = _only(data, _CHAT_FIELDS)["choices"]
-    delta = _only(choice, {"delta"})["delta"]
+    _only(choice, {"delta"})
     field = (
-        "content" if delta.get("content") else "reasoning" if "reasoning" in delta else "reasoning_content"
+        "content" if holder.get("content") else "reasoning" if "reasoning" in holder else "reasoning_content"
     )
-    return _only(delta, {"role", field}), field
+    _only(holder, {"role", field})
+    return field
 
 
 def _only(fields: Json, known: set[str]) -> Json:

@@ -5,7 +5,6 @@ deltas that follow would too, so the turn reads those directly from here. The SD
 merged event, so it still builds the whole response and raises every error.
 """
 
-import re
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import nullcontext
@@ -13,10 +12,8 @@ from contextlib import nullcontext
 import httpx2
 
 from agents_app.llm import pacing
-from agents_app.llm.deltas import Delta, recognise, with_text
+from agents_app.llm.deltas import Delta, recognise
 from agents_app.wire.text import Json
-
-_BLANK_LINE = re.compile(rb"\n(?:\n|\r\n?)|\r\r\n?")
 
 
 class EventStream(httpx2.AsyncByteStream):
@@ -32,11 +29,12 @@ class EventStream(httpx2.AsyncByteStream):
         else:
             self._body = aiter(self._source)
         response.stream = self
-        self._paused = response.extensions.get("paused", nullcontext)
+        self._paused = response.extensions.get("paused", nullcontext())
         self._pacer = pacing.pacer()
         self._keep_alive = keep_alive
         self._events: deque[bytes] = deque()
-        self._partial = b""
+        self._partial = bytearray()
+        self._after_cr = False
         self._ended = False
         self._error: Exception | None = None
         self._given: Delta | None = None  # The SDK's latest event, if that was a plain delta.
@@ -45,18 +43,26 @@ class EventStream(httpx2.AsyncByteStream):
         self._shown = 0  # How much of Pydantic AI's upcoming text the turn already has.
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        is_first = True
         while self._held or self._events or not self._ended:
             if self._held:
-                text, self._held, self._given = "".join(self._held), [], None
+                assert self._given
+                merged = self._given.like(self._last_held, text := "".join(self._held))
+                self._held, self._given = [], None
                 self._shown += len(text)
-                yield with_text(self._last_held, text)
+                yield merged + b"\n\n"
             elif self._events:
                 event = self._events.popleft()
-                self._given = recognise(event)
+                if is_first and self._events and (delta := recognise(self._events[0])):
+                    event = self._events.popleft() if delta.makes_needless(event) else event
+                self._given, is_first = recognise(event), False
                 self._keep_alive()
-                yield event
+                yield event + b"\n\n"
             else:
                 await self._read()
+        if self._partial:
+            self._given = None
+            yield bytes(self._partial)
         if self._error:
             raise self._error
 
@@ -80,32 +86,44 @@ class EventStream(httpx2.AsyncByteStream):
     async def more_text(self) -> str:
         """As `text_at_hand`, once an event has come."""
         if not self._events and not self._ended:
-            with self._pacer.waiting_for_text() as released:
+            released = self._pacer.join()
+            try:
                 if released:
-                    with self._paused():
+                    with self._paused:
                         await released
                 while not self._events and not self._ended:
                     await self._read()
+            finally:
+                self._pacer.leave()
         return self.text_at_hand()
 
     def text_at_hand(self) -> str:
         """After `came_through`: the text that has come for that part, or "" if anything else comes next."""
         assert self._given
         events, held, start = self._events, self._held, len(self._held)
-        while events and (delta := recognise(events[0])) and delta.envelope == self._given.envelope:
+        while events and (text := self._given.text_of_next(events[0])):
             self._last_held = events.popleft()
-            held.append(delta.text)
+            held.append(text)
         return "".join(held[start:])
 
     async def _read(self) -> None:
         try:
-            data = self._partial + await anext(self._body)
+            data = await anext(self._body)
         except Exception as error:  # The SDK gets it in its turn, after the events before it.
             self._ended, self._error = True, None if isinstance(error, StopAsyncIteration) else error
-            if self._partial:
-                self._events.append(self._partial)
             return
-        start = 0
-        for blank_line in _BLANK_LINE.finditer(data, max(len(self._partial) - 1, 0)):
-            self._events.append(data[start : (start := blank_line.end())])
-        self._partial = data[start:]
+        if self._after_cr or b"\r" in data:
+            data = self._with_plain_line_ends(data)
+        searched = max(len(self._partial) - 1, 0)
+        self._partial += data
+        if self._partial.find(b"\n\n", searched) >= 0:
+            *events, rest = bytes(self._partial).split(b"\n\n")
+            self._events += events
+            self._partial[:] = rest
+
+    def _with_plain_line_ends(self, data: bytes) -> bytes:
+        """A line may end in CR, LF or both, and a read may end between the two."""
+        rest = data.removeprefix(b"\n") if self._after_cr else data
+        if data:
+            self._after_cr = data.endswith(b"\r")
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -12,8 +12,11 @@ from contextvars import Context
 from weakref import WeakKeyDictionary
 
 UNPACED_STREAMS = 40
-BATCH = 25
-PAUSE_PER_READ = 0.0005  # So a process makes at most 2,000 reads a second.
+BATCH = 50
+READS_PER_SECOND = 2000
+# The process reads faster, up to the limit, if a stream would otherwise wait longer than this.
+LONGEST_GAP = 0.1
+MAX_READS_PER_SECOND = 5000
 MIN_READS_PER_SECOND = 1000
 MAX_COMMIT_WAIT = 0.1  # During an outage the streams must still be read, or they would seem to have stalled.
 
@@ -26,14 +29,22 @@ class Pacer:
         self._committed = asyncio.Event()
         self._committed.set()
 
-    @contextmanager
-    def waiting_for_text(self) -> Iterator[asyncio.Future[None] | None]:
-        """Counts the stream during the block. If there are many, it must await the future before it reads."""
+    @property
+    def reads_per_second(self) -> float:
+        return min(max(READS_PER_SECOND, self._streams / LONGEST_GAP), MAX_READS_PER_SECOND)
+
+    def join(self) -> asyncio.Future[None] | None:
+        """Counts a stream that waits for text, until `leave`. Among many, it must await the future."""
         self._streams += 1
-        try:
-            yield self._join_queue() if self._streams > UNPACED_STREAMS else None
-        finally:
-            self._streams -= 1
+        if self._streams <= UNPACED_STREAMS:
+            return None
+        self._queue.append(future := asyncio.Future[None]())
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._release(), context=Context())
+        return future
+
+    def leave(self) -> None:
+        self._streams -= 1
 
     @contextmanager
     def committing(self) -> Iterator[None]:
@@ -44,22 +55,17 @@ class Pacer:
         finally:
             self._committed.set()
 
-    def _join_queue(self) -> asyncio.Future[None]:
-        self._queue.append(future := asyncio.Future[None]())
-        if self._task is None or self._task.done():
-            self._task = asyncio.create_task(self._release(), context=Context())
-        return future
-
     async def _release(self) -> None:
         clock = asyncio.get_running_loop()
+        released = clock.time()
         while self._queue:
-            started = clock.time()
-            await asyncio.sleep(BATCH * PAUSE_PER_READ)
+            await asyncio.sleep(released + BATCH / self.reads_per_second - clock.time())
             with suppress(TimeoutError):
                 async with asyncio.timeout(MAX_COMMIT_WAIT):
                     await self._committed.wait()
+            earlier, released = released, clock.time()
             # Or turns that are starting would take nearly all of a busy process from those that stream.
-            owed = int((clock.time() - started) * MIN_READS_PER_SECOND)
+            owed = int((released - earlier) * MIN_READS_PER_SECOND)
             for _ in range(min(max(BATCH, owed), len(self._queue))):
                 if not (future := self._queue.popleft()).cancelled():
                     future.set_result(None)

@@ -4,9 +4,8 @@ import asyncio
 import os
 import ssl
 import weakref
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
-from functools import cache, cached_property
+from collections.abc import AsyncIterator
+from functools import cache, cached_property, lru_cache
 
 import aiohttp
 import httpx2
@@ -60,7 +59,7 @@ class Transport(httpx2.AsyncBaseTransport):
             async with asyncio.timeout(None if None in phases else sum(phases)):
                 response = await self._session.request(
                     request.method,
-                    URL(str(request.url), encoded=True).with_user(None),  # httpx made a header of that.
+                    _address(str(request.url)),
                     headers=request.headers.multi_items(),
                     data=b"".join([piece async for piece in request.stream]) or None,
                     allow_redirects=False,
@@ -69,7 +68,7 @@ class Transport(httpx2.AsyncBaseTransport):
         except _FAILURES as error:
             raise _translated(error) from error
         body, reason = _Body(response, limits["read"]), (response.reason or "").encode(errors="replace")
-        extensions = {"reason_phrase": reason, "paused": body.paused}
+        extensions = {"reason_phrase": reason, "paused": _Paused(response)}
         return httpx2.Response(
             response.status, headers=response.raw_headers, stream=body, extensions=extensions
         )
@@ -125,18 +124,6 @@ class _Body(httpx2.AsyncByteStream):
                 yield data
             raise _translated(error) from error
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Stop reading for a while, so that the operating system buffers the data for one larger read."""
-        transport = self._response.connection and self._response.connection.transport
-        if transport:
-            transport.pause_reading()
-        try:
-            yield
-        finally:
-            if transport:
-                transport.resume_reading()
-
     async def aclose(self) -> None:
         if self._timer:
             self._timer.cancel()
@@ -151,6 +138,28 @@ class _Body(httpx2.AsyncByteStream):
             self._timer = self._loop.call_later(timeout - silence, self._check_silence, timeout)
         else:
             content.set_exception(aiohttp.SocketTimeoutError("The server fell silent."))
+
+
+class _Paused:
+    """Stops reading for a block, so that the operating system buffers the data for one larger read."""
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    def __enter__(self) -> None:
+        connection = self._response.connection
+        self._transport = connection.transport if connection else None
+        if self._transport:
+            self._transport.pause_reading()
+
+    def __exit__(self, *exc_info: object) -> None:
+        if self._transport:
+            self._transport.resume_reading()
+
+
+@lru_cache
+def _address(url: str) -> URL:
+    return URL(url, encoded=True).with_user(None)  # httpx made a header of that.
 
 
 @cache

@@ -35,7 +35,7 @@ class PendingChunks:
             self._deltas.append(chunk["delta"])
             self.size += len(chunk["delta"])
         else:
-            self._append(chunk)
+            self._append(dumps(chunk))
 
     def take(self) -> list[str]:
         """Their JSON."""
@@ -47,9 +47,10 @@ class PendingChunks:
         if self._part:
             text = "".join(self._deltas)
             self.size -= len(text)
-            self._append({"type": self._part[0], "id": self._part[1], "delta": text})
+            kind, part_id = self._part  # Strings are several times quicker to encode than an object.
+            self._append(f'{{"type":"{kind}","id":{dumps(part_id)},"delta":{dumps(text)}}}')
             self._part, self._deltas = None, []
 
-    def _append(self, chunk: Json) -> None:
-        self._bodies.append(body := dumps(chunk))
+    def _append(self, body: str) -> None:
+        self._bodies.append(body)
         self.size += len(body)

@@ -28,7 +28,7 @@ class Reply:
     """An assistant message that is built from chunks. Given a `base`, the chunks extend a copy of it."""
 
     def __init__(self, message_id: str, base: Json | None = None) -> None:
-        self._message: Json = deepcopy(base or {"id": message_id, "role": "assistant", "parts": []})
+        self._message: Json = deepcopy(base) if base else {"id": message_id, "role": "assistant", "parts": []}
         self._parts: list[Json] = self._message["parts"]
         # Deltas are joined when read: appending each to the text would take quadratic time.
         self._open: dict[tuple[str, str], tuple[Json, list[str]]] = {}

@@ -12,6 +12,7 @@ from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
 from agents_app.llm.chunks import Translator
+from agents_app.llm.deltas import recognise
 from agents_app.llm.providers import build_model
 from agents_app.models import Usage
 from tests.llm.asking import ask, built_by_site, named
@@ -169,6 +170,15 @@ async def test_a_plain_delta_that_comes_out_changed_opens_no_quick_path(raw, del
     expected = await ask(built_by_site("ollama", raw.url))
     assert expected.error is None
     assert outcome(await ask(named("ollama", raw.url))) == outcome(expected)
+
+
+@pytest.mark.parametrize("kind", [None, "usage", "finish", "error", "refusal", "citation", "new"])
+async def test_an_opening_event_is_left_out_only_if_it_says_nothing(raw, kind):
+    first, *rest = APIS["openai-chat"]().events([Text("It ships.", token_length=3)])
+    raw.answer = sending(head() + chunked(b"".join(map(frame, [with_more(first, kind), *rest]))) + END)
+    expected = await ask(built_by_site("openai-chat", raw.url))
+    assert outcome(await ask(named("openai-chat", raw.url))) == outcome(expected)
+    assert recognise(frame(rest[0]).strip()).makes_needless(frame(with_more(first, kind))) == (kind is None)
 
 
 async def test_the_text_of_one_read_is_one_chunk(raw, provider):
