@@ -8,14 +8,13 @@ from typing import Any
 
 from channels.layers import BaseChannelLayer
 from django.db import Error
-from django.db.models import Max, OuterRef, QuerySet, Subquery
-from django.db.models.functions import Coalesce
+from django.db.models import Max, QuerySet
 
 from agents_app.conf import conf
-from agents_app.live.feed import Feed, Stale, Watcher
-from agents_app.models import Broadcast, ChunkBatch, Conversation, Submission, prepared
+from agents_app.live import polling
+from agents_app.live.feed import Feed, Watcher
+from agents_app.models import Broadcast, prepared
 from agents_app.models.conversation import Address
-from agents_app.models.message import BATCH
 from agents_app.runtime.execution import bus
 from agents_app.runtime.process import db, event_loop
 from agents_app.wire.text import Json
@@ -72,24 +71,11 @@ class _Hub:
             if not (self._feeds or layer):
                 break  # A command that has stopped watching may be exiting.
             try:
-                await self._find_stale_feeds()
+                await polling.wake_stale([feed for feed, _ in self._feeds.values()])
                 await (self._groups.sync(layer, self._feeds) if layer else self._fetch_broadcasts())
             except Exception:
                 logger.exception("A poll for changes failed.")
         self._last_broadcast = None
-
-    async def _find_stale_feeds(self) -> None:
-        feeds = [feed for feed, _ in self._feeds.values()]
-        for batch in (feeds[i : i + BATCH] for i in range(0, len(feeds), BATCH)):
-            before = {feed: feed.cursor for feed in batch}
-            streams = [feed.stream.pk for feed in batch if feed.stream]
-            versions, lengths = await db.read(_positions, [feed.address.name for feed in batch], streams)
-            for feed, cursor in before.items():
-                if cursor is None or feed.cursor is not cursor:  # It is being kept up to date.
-                    continue
-                moved = versions.get(feed.address, (None, 0)) != (cursor.conversation, cursor.version)
-                if moved or (feed.stream and lengths.get(feed.stream.pk, 0) > cursor.chunks):
-                    feed.put(Stale())
 
     async def _fetch_broadcasts(self) -> None:
         if self._last_broadcast is None:
@@ -153,22 +139,6 @@ async def _with_timeout(call: Awaitable[None]) -> bool:
         logger.warning("The channel layer is failing, so clients will read the database: %r", error)
         return False
     return True
-
-
-def _positions(names: list[str], streams: list[int]) -> tuple[dict[Any, tuple[int, int]], dict[int, int]]:
-    """Each conversation's pk and version, by its address, and each stream's length."""
-    return {row[:2]: row[2:] for row in _versions(names)}, dict(_lengths(streams))
-
-
-@prepared.select
-def _versions(names: list[str]) -> QuerySet[Conversation, tuple[str, str, int, int]]:
-    return Conversation.objects.filter(name__in=names).values_list("agent", "name", "pk", "version")
-
-
-@prepared.select
-def _lengths(streams: list[int]) -> QuerySet[Submission, Any]:
-    last = ChunkBatch.objects.filter(submission=OuterRef("pk")).order_by("-end").values("end")[:1]
-    return Submission.objects.filter(pk__in=streams).order_by().values_list("pk", Coalesce(Subquery(last), 0))
 
 
 @prepared.select

@@ -2,7 +2,7 @@
 
 import json
 from datetime import timedelta
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from django.apps import apps
@@ -18,7 +18,12 @@ M = TypeVar("M", bound=models.Model, covariant=True)
 
 
 def alias() -> str:
-    return router.db_for_write(apps.get_model("agents_app", "Conversation"))
+    return router.db_for_write(_conversation_model())
+
+
+@cache
+def _conversation_model() -> type[models.Model]:
+    return apps.get_model("agents_app", "Conversation")
 
 
 @lru_cache(32)  # Prepared queries are looked up by it, and a new expression is slow to hash.

@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 from functools import lru_cache
-from uuid import UUID
 
 from django.db import connections, models
 
 from agents_app.models import prepared, sql
 from agents_app.models.base import PrimaryQuerySet, alias
+from agents_app.models.leases import Lease
 from agents_app.models.submission import Submission
 
 
@@ -30,16 +30,20 @@ class ChunkBatch(models.Model):
         return f"{self.submission_id} up to {self.end}"
 
     @classmethod
-    def append(cls, batches: Sequence[tuple[UUID, int, list[str]]]) -> set[int]:
-        """Store batches, each a lease token, the number of its first chunk, and the chunks.
+    def append(cls, batches: Sequence[tuple[Lease, int, list[str]]]) -> set[int]:
+        """Store batches, each a turn's lease, the number of its first chunk, and the chunks.
 
         Returns the pks of the turns whose batch was stored. A turn is left out if its lease was lost, or if
         its row is locked, as during a takeover.
         """
         values: list[object] = []
-        for token, first, bodies in batches:
-            values += token, first + len(bodies), "\n".join(bodies)
-        return {pk for (pk,) in prepared.fetch(_append_statement(alias(), len(batches)), values)}
+        for lease, first, bodies in batches:
+            values += lease.token, first + len(bodies), "\n".join(bodies)
+        statement = _append_statement(alias(), len(batches))
+        # SQLite's rows are slow to fetch, and seldom needed. Repeating the statement does no harm.
+        if connections[alias()].vendor == "sqlite" and prepared.execute(statement, values) == len(batches):
+            return {lease.pk for lease, _, _ in batches}
+        return {pk for (pk,) in prepared.fetch(statement + sql.RETURNING_TURN, values)}
 
 
 @lru_cache(256)
@@ -48,6 +52,6 @@ def _append_statement(using: str, count: int) -> str:
     return sql.APPEND_CHUNKS.format(
         batches=sql.table("ChunkBatch", connection),
         turns=sql.table("Submission", connection),
-        values=", ".join(["(%s, %s, %s)"] * count),
+        values=sql.values(count, 3),
         lock=sql.SKIP_UNFENCED if connection.features.has_select_for_update else "",
     )

@@ -6,6 +6,7 @@ touches its compilers. Nothing here sends a model's signals.
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, wraps
+from operator import attrgetter
 from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
 
@@ -163,12 +164,20 @@ def fetch(sql: str, values: Sequence[Any]) -> list[Any]:
     """The rows of a statement from `models.sql`. It takes the values that a `select` does, but no lists."""
     connection = connections[alias()]
     with cursor_of(connection) as cursor:
-        cursor.execute(sql, [None if value is None else _adapted(value, connection) for value in values])
+        cursor.execute(sql, [_adapted(value, connection) for value in values])
         return list(cursor.fetchall())
 
 
+def execute(sql: str, values: Sequence[Any]) -> int:
+    """As `fetch`, but gives the number of rows that the statement changed."""
+    connection = connections[alias()]
+    with cursor_of(connection) as cursor:
+        cursor.execute(sql, [_adapted(value, connection) for value in values])
+        return int(cursor.rowcount)
+
+
 def _adapted(value: Any, connection: Any) -> Any:
-    if isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, models.Model):
         return value._meta.pk.get_db_prep_value(value.pk, connection)
@@ -218,18 +227,19 @@ def insert(*rows: models.Model, ignore_conflicts: bool = False) -> None:
         return
     model, connection = type(rows[0]), connections[using := alias()]
     names = _inserted_names(model)
-    first = {name: getattr(rows[0], name) for name in names}
+    values = list(map(attrgetter(*names), rows))
+    computed = tuple(
+        [pair for pair in zip(names, values[0], strict=True) if isinstance(pair[1], BaseExpression)]
+    )
     single = len(rows) == 1
-    sql, parameters, kinds = _insert(using, model, _columns(first), single, ignore_conflicts)
-    values = (_for_database(connection, kinds, [getattr(row, name) for name in names]) for row in rows)
+    sql, parameters, kinds = _insert(using, model, computed, single, ignore_conflicts)
     with cursor_of(connection) as cursor:
-        _execute(cursor, sql, [_bind(parameters, row) for row in values])
+        _execute(cursor, sql, [_bind(parameters, _for_database(connection, kinds, row)) for row in values])
         if single and (inserted := cursor.fetchall()):
             [(rows[0].pk,)] = inserted
             rows[0]._state.adding, rows[0]._state.db = False, using
-            for name, value in first.items():
-                if isinstance(value, BaseExpression):  # It is read when it is first asked for.
-                    delattr(rows[0], name)
+            for name, _ in computed:  # It is read when it is first asked for.
+                delattr(rows[0], name)
 
 
 def insert_under(
@@ -289,7 +299,7 @@ def _insert_under(
     rows = parent(*map(_Slot, range(count)), model=model, **shape)
     select, more = rows.query.get_compiler(using).as_sql()
     sql = INSERT_UNDER.format(into=into, values=values[1:-1], parent=select, key=key)
-    return *_with_constants(using, sql, [*parameters, *more]), _fields(model, columns)
+    return *_with_constants(using, sql, [*parameters, *more]), _kinds(model, columns)
 
 
 def _columns(fields: dict[str, Any]) -> Columns:
@@ -298,12 +308,12 @@ def _columns(fields: dict[str, Any]) -> Columns:
     )
 
 
-def _for_database(connection: Any, fields: list[Any], values: list[Any]) -> list[Any]:
+def _for_database(connection: Any, kinds: list[Any], values: Sequence[Any]) -> list[Any]:
     return [
         value
-        if value is None or field is None or type(value) is _NATIVE_TYPES.get(type(field))
+        if value is None or field is None or type(value) is native
         else field.get_db_prep_save(value, connection)
-        for field, value in zip(fields, values, strict=True)
+        for (field, native), value in zip(kinds, values, strict=True)
     ]
 
 
@@ -311,8 +321,10 @@ def _with_slots(columns: Columns, first: int = 0) -> dict[str, Any]:
     return {name: _Slot(i) if value is ... else value for i, (name, value) in enumerate(columns, first)}
 
 
-def _fields(model: Any, columns: Columns) -> list[Any]:
-    return [model._meta.get_field(name) if value is ... else None for name, value in columns]
+def _kinds(model: Any, columns: Columns) -> list[Any]:
+    """Each parameter's field, with the type of value that needs no conversion for it."""
+    fields = (model._meta.get_field(name) if value is ... else None for name, value in columns)
+    return [(field, _NATIVE_TYPES.get(type(getattr(field, "target_field", field)))) for field in fields]
 
 
 @lru_cache(256)
@@ -321,7 +333,7 @@ def _update(using: str, model: Any, tests: Columns, columns: Columns) -> tuple[s
     if nulls := {name: None for name, value in tests if value is None}:
         # Opaque, or a plan may look for the row among all those that have a null in an indexed column.
         rows = rows.filter(models.Case(models.When(**nulls, then=True), default=False))
-    return *_compiled_update(using, rows, columns, len(tests)), _fields(model, tests + columns)
+    return *_compiled_update(using, rows, columns, len(tests)), _kinds(model, tests + columns)
 
 
 @lru_cache(256)
@@ -329,7 +341,7 @@ def _update_in(
     using: str, model: Any, name: str, length: int, columns: Columns
 ) -> tuple[str, list[int], list[Any]]:
     rows = model._base_manager.filter(**{f"{name}__in": _Slot(0, length)})
-    return *_compiled_update(using, rows, columns, length), _fields(model, ((name, ...),) * length + columns)
+    return *_compiled_update(using, rows, columns, length), _kinds(model, ((name, ...),) * length + columns)
 
 
 def _compiled_update(using: str, rows: Any, columns: Columns, first_slot: int) -> tuple[str, list[int]]:
@@ -345,11 +357,12 @@ def _inserted_names(model: Any) -> list[str]:
 
 @lru_cache(256)
 def _insert(
-    using: str, model: Any, columns: Columns, single: bool, ignore_conflicts: bool
+    using: str, model: Any, computed: Columns, single: bool, ignore_conflicts: bool
 ) -> tuple[str, list[int], list[Any]]:
+    columns = tuple((dict.fromkeys(_inserted_names(model), ...) | dict(computed)).items())
     query = InsertQuery(model, on_conflict=OnConflict.IGNORE if ignore_conflicts else None)
     query.insert_values([model._meta.get_field(name) for name, _ in columns], [model(**_with_slots(columns))])
     compiler: Any = query.get_compiler(using)
     compiler.returning_fields = [model._meta.pk] if single else None
     [(sql, parameters)] = compiler.as_sql()
-    return *_with_constants(using, sql, parameters), _fields(model, columns)
+    return *_with_constants(using, sql, parameters), _kinds(model, columns)

@@ -19,10 +19,21 @@ APPEND_CHUNKS = """
     SELECT turn.id, batch.column2, batch.column3 FROM (VALUES {values}) batch, {turns} turn
     WHERE turn.lease_token = batch.column1 {lock}
     ON CONFLICT (submission_id, "end") DO UPDATE SET "end" = excluded."end"
-    RETURNING submission_id
+"""
+RETURNING_TURN = "RETURNING submission_id"
+
+# The ORM cannot join a list of rows. The database compares them, since SQLite's driver gives up the GIL for
+# each row that it returns, and a busy process is slow to give it back.
+MOVED_CONVERSATIONS = """
+    SELECT seen.column1, seen.column2 FROM (VALUES {values}) seen
+    LEFT JOIN {conversations} stored ON stored.agent = seen.column1 AND stored.name = seen.column2
+    WHERE COALESCE(stored.id, 0) <> CAST(seen.column3 AS BIGINT)
+        OR COALESCE(stored.version, 0) <> CAST(seen.column4 AS BIGINT)
+        OR (SELECT MAX("end") FROM {batches} WHERE submission_id = CAST(seen.column5 AS BIGINT))
+            > CAST(seen.column6 AS BIGINT)
 """
 
-# The same for a workflow's step. It inserts nothing if the lease is lost or the fiber's row is busy.
+# One round trip for a workflow's step. It inserts nothing if the lease is lost or the fiber's row is busy.
 RECORD_STEP = """
     INSERT INTO {steps} (fiber_id, kind, name, outcome, value, failures, error, traceback)
     SELECT id, %s, %s, %s, %s, 0, '', '' FROM {fibers} WHERE lease_token = %s {lock}
@@ -120,6 +131,10 @@ def table(model_name: str, connection: Any) -> str:
     return str(connection.ops.quote_name(apps.get_model("agents_app", model_name)._meta.db_table))
 
 
+def values(rows: int, columns: int) -> str:
+    return ", ".join([f"({', '.join(['%s'] * columns)})"] * rows)
+
+
 class HeadsOfLanes(Func):
     """Takes a prepared query's two lists, of conversations and of their lanes, and gives fibers' pks.
 
@@ -131,7 +146,7 @@ class HeadsOfLanes(Func):
     def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
         pairs = list(zip(*(compiler.compile(items)[1] for items in self.source_expressions), strict=True))
         head = _head(table("Fiber", connection), "queue.column1", "queue.column2")
-        sql = f"(SELECT {head} FROM (VALUES {', '.join(['(%s, %s)'] * len(pairs))}) queue)"
+        sql = f"(SELECT {head} FROM (VALUES {values(len(pairs), 2)}) queue)"
         return sql, tuple(parameter for pair in pairs for parameter in pair)
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
+from django.conf import settings
 from django.db import Error, connections, reset_queries
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
@@ -111,7 +112,8 @@ def reconnecting(step: Callable[[], T]) -> T:
                 connection.close()
         raise
     finally:
-        reset_queries()
+        if settings.DEBUG:
+            reset_queries()
 
 
 @receiver(connection_created)

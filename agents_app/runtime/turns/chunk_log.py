@@ -18,9 +18,9 @@ from agents_app.wire.text import Json
 
 BACKLOG = 1000  # Unstored chunks at which a turn is made to wait.
 MAX_TURNS = 100  # In one commit. Sending their frames then holds the loop for only a few milliseconds.
-# After a commit, for each turn in it but the first. So a process sends at most 4,000 frames a second,
-# and the more streams it has, the more text each frame carries.
-PAUSE_PER_TURN = 0.00025
+# From one commit's start to the next, for each turn in it but the first. So the more streams a process has,
+# the more text each frame carries.
+PAUSE_PER_TURN = 0.00015
 # These show nothing new, and the end of the turn usually follows at once. So they wait to share its commit.
 CLOSING_CHUNKS = ("text-end", "finish-step", "finish")
 CLOSING_WAIT = 0.25
@@ -135,16 +135,16 @@ class _Writer:
                         async with asyncio.timeout_at(self._pause_until):
                             await self._has_urgent.wait()
                 due = _take(self._waiting) if loop.time() >= self._pause_until else {}
+                if len(due) > 1:
+                    self._pause_until = loop.time() + (len(due) - 1) * PAUSE_PER_TURN
                 if logs := [log for log in _take(self._urgent) | due if log.to_commit()]:
                     with outages.waiting_for(), pacing.pacer().committing():
                         await self._commit(logs)
-                if len(due) > 1:
-                    self._pause_until = loop.time() + (len(due) - 1) * PAUSE_PER_TURN
         finally:
             self._running = False
 
     async def _commit(self, logs: list[ChunkLog]) -> None:
-        rows = [(log.lease.token, log.stored, log.committing) for log in logs]
+        rows = [(log.lease, log.stored, log.committing) for log in logs]
         try:
             stored = await db.write_statement(ChunkBatch.append, rows)
             others = [log.lease.token for log in logs if log.lease.pk not in stored]

@@ -26,7 +26,7 @@ def someone_waits_for_a_lock():
 def test_no_chunk_is_stored_once_a_cancel_has_read_the_log(echo, claimed, background):
     with transaction.atomic():
         assert echo("c").cancel_submission(claimed.submission_id)
-        late = background(ChunkBatch.append, [(claimed.lease_token, 0, ['{"type":"start"}'])])
+        late = background(ChunkBatch.append, [(claimed.lease, 0, ['{"type":"start"}'])])
         until(lambda: late.done() or someone_waits_for_a_lock())
         waited = not late.done()
     assert (late.result(), claimed.chunk_bodies()) == (set(), [])
@@ -36,5 +36,5 @@ def test_no_chunk_is_stored_once_a_cancel_has_read_the_log(echo, claimed, backgr
 def test_a_heartbeat_keeps_no_chunk_from_being_stored(claimed, background):
     with transaction.atomic():
         assert Submission.objects.renew([claimed.lease_token]) == 1
-        stored = background(ChunkBatch.append, [(claimed.lease_token, 0, ['{"type":"start"}'])])
+        stored = background(ChunkBatch.append, [(claimed.lease, 0, ['{"type":"start"}'])])
         assert stored.result(30) == {claimed.pk}
