@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from channels.consumer import get_handler_name
+from channels.exceptions import StopConsumer
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.core.exceptions import PermissionDenied
 from django.utils import translation
@@ -49,21 +51,22 @@ class _Wake:
 
 
 class AgentConsumer(AsyncWebsocketConsumer):
-    channel_layer_alias = ""  # The hub listens to the layer once, for all sockets.
+    """It joins no channel layer. The hub listens to that once, for all sockets."""
 
     _task: asyncio.Task[None] | None = None
     _disconnected = False
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        """As Channels does, but with no task and no hop to a thread for each message."""
+        self.scope, self.base_send = scope, send
         try:
-            await super().__call__(scope, receive, send)
+            with suppress(StopConsumer):
+                while True:
+                    message = await receive()
+                    await getattr(self, get_handler_name(message))(message)
         finally:
             if self._task and not self._disconnected:
                 self._task.cancel()
-
-    async def dispatch(self, message: dict[str, Any]) -> None:
-        # Without Channels' hop to a thread for every message: no query is made on that thread.
-        await getattr(self, get_handler_name(message))(message)
 
     async def connect(self) -> None:
         kwargs = self.scope["url_route"]["kwargs"]

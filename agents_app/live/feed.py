@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from agents_app.live.reading import Cursor, Ending, Stream, Update, read_update
 from agents_app.models import Status
@@ -14,8 +14,7 @@ from agents_app.runtime.process import db
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class NewChunks:
+class NewChunks(NamedTuple):
     """The current stream now has this many chunks."""
 
     chunks: int
@@ -135,14 +134,14 @@ class Feed:
 
     def _begin(self, event: bus.Began, cursor: Cursor) -> None:
         if (
-            cursor.conversation
+            cursor.conversation in (None, event.conversation)
             and cursor.version == event.since
             and self._needs_no_snapshots(event.request_id)
         ):
             stream = Stream(
                 version=event.stream, pk=event.pk, request_id=event.request_id, reply_id=event.reply_id
             )
-            self._advance(Update(conversation=cursor.conversation, version=event.stream, stream=stream))
+            self._advance(Update(conversation=event.conversation, version=event.stream, stream=stream))
 
     def _complete(self, event: bus.Completed, cursor: Cursor) -> None:
         has_all = cursor == Cursor(cursor.conversation, event.stream, event.stream, event.chunks)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import Q, QuerySet, TextField
 from django.db.models.functions import Cast, Left
@@ -73,8 +73,7 @@ class OpenTurn:
     model_retry_in: float
 
 
-@dataclass(frozen=True)
-class Cursor:
+class Cursor(NamedTuple):
     conversation: int | None = None
     version: int = 0
     stream: int | None = None

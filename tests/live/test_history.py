@@ -111,12 +111,12 @@ def test_a_user_message_holds_no_addresses_or_model_parts(agent, tab, part, caus
     assert agent.messages == []
 
 
-def test_files_unknown_fields_and_any_text_are_kept_exactly(agent, tab):
+def test_files_unknown_fields_and_any_text_are_kept_exactly(visit, agent, tab):
     file = {"type": "file", "mediaType": "image/png", "url": "data:image/png;base64,AAEC"}
     sent = message("nul \0 half \ud83d whole 👋", metadata={"mood": "calm"}, extra=[1])
     sent["parts"].append(file)
     assert "outcome" not in tab.turn(sent)
-    assert agent.messages[0] == tab.snapshot[0] == sent
+    assert agent.messages[0] == visit(agent).tab().greeting[0] == sent
 
 
 def test_an_internal_message_reaches_the_model_and_no_client(visit, agent, tab, gate):

@@ -12,10 +12,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from hashlib import sha256
 from uuid import uuid4
 
 from channels.layers import BaseChannelLayer, InMemoryChannelLayer, get_channel_layer
+from django.conf import settings
+from django.core.signals import setting_changed
+from django.dispatch import receiver
 
 from agents_app.conf import conf
 from agents_app.models import Broadcast
@@ -57,6 +61,7 @@ class Said:
 class Began:
     """A client that had the whole history began a turn. Nothing else has changed since version `since`."""
 
+    conversation: int
     since: int
     stream: int
     pk: int
@@ -88,8 +93,19 @@ _batcher: asyncio.Task[None] | None = None
 
 def shared_layer() -> BaseChannelLayer | None:
     """The channel layer, if it reaches other processes."""
-    layer = get_channel_layer(conf().CHANNEL_LAYER)
+    alias = conf().CHANNEL_LAYER
+    layer = get_channel_layer(alias) if alias in _configured_layers() else None
     return None if isinstance(layer, InMemoryChannelLayer) else layer
+
+
+@cache  # Channels is slow to say that there is none, and each frame asks.
+def _configured_layers() -> frozenset[str]:
+    return frozenset(getattr(settings, "CHANNEL_LAYERS", ()))
+
+
+@receiver(setting_changed)
+def _reload(**kwargs: object) -> None:
+    _configured_layers.cache_clear()
 
 
 def group_name(address: Address) -> str:

@@ -90,7 +90,12 @@ def accept(
             claim = starting.claim_new(agent, conversation, submission)
             if claim and _is_client_in_sync(agent, request, claim):
                 began = bus.Began(
-                    since, conversation.version, submission.pk, request.request_id, submission.reply_id
+                    conversation=conversation_pk,
+                    since=since,
+                    stream=conversation.version,
+                    pk=submission.pk,
+                    request_id=request.request_id,
+                    reply_id=submission.reply_id,
                 )
                 db.after_commit(lambda: bus.deliver(conversation.address, began))
             return Receipt(submission, claim)

@@ -33,7 +33,15 @@ def statements(monkeypatch):
     return sent
 
 
-def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch):
+@pytest.mark.parametrize(
+    ("earlier", "expected"),
+    [
+        (["Welcome."], {"SELECT": 8, "INSERT": 5, "UPDATE": 4, "COMMIT": 2}),
+        ([], {"SELECT": 11, "INSERT": 6, "UPDATE": 4, "SAVEPOINT": 1, "RELEASE": 1, "COMMIT": 2}),
+    ],
+    ids=["later", "first"],
+)
+def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch, earlier, expected):
     class Plain(Agent):
         def authorize(self, user, action):
             return True
@@ -51,7 +59,7 @@ def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch
         await socket.send_input({"type": "websocket.connect"})
         await until(lambda frame: frame.get("connect"))
         statements.clear()
-        request = chat_frame(earlier, message("Hello"))
+        request = chat_frame(*stored, message("Hello"))
         await socket.send_input({"type": "websocket.receive", "text": json.dumps(request)})
         await until(lambda frame: frame.get("done"))
         counts = Counter(statements)
@@ -65,10 +73,11 @@ def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch
     monkeypatch.setattr("agents_app.runtime.execution.heartbeat._by_model", list)
     monkeypatch.setattr("agents_app.runtime.execution.liveness._AdvisoryLocks.hold", lambda self: None)
     monkeypatch.setattr("agents_app.runtime.execution.liveness._holders", lambda own: [])
-    Plain("c").persist_messages(earlier := message("Welcome.", "assistant"))
+    if stored := [message(text, "assistant") for text in earlier]:
+        Plain("c").persist_messages(stored)
     with scripted_model("Hi."):
         counts = on_runner_loop(converse)
-    assert texts(Plain("c")) == ["Welcome.", "Hello", "Hi."]
+    assert texts(Plain("c")) == [*earlier, "Hello", "Hi."]
     assert counts.pop("chunks") >= 1  # How many depends on when the chunks come.
     assert counts.pop("SET", 0) == (2 if settings.ON_POSTGRES else 0)
-    assert counts == {"SELECT": 8, "INSERT": 5, "UPDATE": 4, "COMMIT": 2}
+    assert counts == expected
