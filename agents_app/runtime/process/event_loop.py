@@ -18,6 +18,9 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 GC_THRESHOLD = 20_000  # Most of a turn's objects are freed before this many have piled up.
+# The middle generation is collected often, so that its pauses are short. The oldest stays as rare as it was.
+GC_OLDER_THRESHOLDS = [1, 40]
+_PYTHONS_OLDER_THRESHOLDS = [10, 10]
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
@@ -41,6 +44,7 @@ def tune_garbage_collector() -> None:
     gc.freeze()
     young, *older = gc.get_threshold()
     if young:  # Or the site has turned the collector off.
+        older = GC_OLDER_THRESHOLDS if older == _PYTHONS_OLDER_THRESHOLDS else older
         gc.set_threshold(max(young, GC_THRESHOLD), *older)
 
 
