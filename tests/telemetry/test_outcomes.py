@@ -9,6 +9,7 @@ from agents_app import Agent
 from agents_app.models import Conversation
 from agents_app.runtime.execution import heartbeat
 from agents_app.runtime.process import db
+from agents_app.runtime.turns.attempt import current_attempt
 from tests.support.processes import until
 from tests.support.runner import stall, wait_for_chunks
 
@@ -64,6 +65,18 @@ def test_so_is_one_that_is_erased_just_before_its_last_write(
     echo("c").submit_messages("Hello")
     assert first_outcome(otel, "invoke_agent echo") == "stopped"
     assert "echo/c" not in caplog.text
+
+
+def test_and_one_that_is_erased_just_before_an_earlier_write(otel, serving, background, monkeypatch, caplog):
+    class Patient(Agent):
+        async def on_chat_message(self, turn):
+            background(Conversation.objects.all().delete).result()
+            await current_attempt.get().announce_wait(60)
+
+    monkeypatch.setattr(heartbeat, "lost", lambda token: None)  # As if another process had erased it.
+    Patient("c").submit_messages("Hello")
+    assert first_outcome(otel, "invoke_agent patient") == "stopped"
+    assert "patient/c" not in caplog.text
 
 
 @pytest.mark.parametrize(("divisor", "outcome"), [(1, "completed"), (0, "error")])

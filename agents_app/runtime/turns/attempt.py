@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from copy import copy, deepcopy
 from functools import partial
@@ -26,6 +26,7 @@ from agents_app.runtime.process import db, db_connections, group_commit, outages
 from agents_app.runtime.process.backoff import backoff
 from agents_app.runtime.turns import compaction, ending, metering
 from agents_app.runtime.turns.chunk_log import ChunkLog
+from agents_app.runtime.turns.stall_timer import Stalled, StallTimer
 from agents_app.runtime.turns.starting import Claim
 from agents_app.telemetry import spans, work
 from agents_app.wire.composer import Aborted, Composer
@@ -45,10 +46,6 @@ current_attempt: ContextVar["Attempt"] = ContextVar("attempt")
 REJECTED_OUTPUT = {"type": "data-agents-retry", "data": {}, "transient": True}
 """Logged for each answer that did not fit the `output_type`, so that later attempts can count them."""
 _REJECTED_BODY = dumps(REJECTED_OUTPUT)
-
-
-class _Stalled(Exception):
-    pass
 
 
 class _Declined(Exception):
@@ -75,8 +72,7 @@ class Attempt:
         self.files = reading.Loader(claim.agent._address)
         self._claim = claim
         self._signal = Signal()
-        self._stall_timer_pauses = 0
-        self._stall_timeout: asyncio.Timeout | None = None
+        self.stall_timer = StallTimer()
 
     async def run(self) -> None:
         try:
@@ -90,14 +86,14 @@ class Attempt:
 
     async def _run(self) -> None:
         cause: BaseException | str = ""
-        outages.current().while_waiting = self.stall_timer_paused
+        outages.current().while_waiting = self.stall_timer.paused
         try:
             await self._compose_until_aborted()
             if not self._signal.aborted:
                 unstored = await self.log.close()
                 heartbeat.releasing(self.lease)
                 return await self.write(partial(self._complete, unstored))
-        except _Stalled:
+        except Stalled:
             return await self._try_later("has stalled", _back_off)
         except StorageUnavailable as error:
             return await self._try_later(f"waits for a file. {error}", _back_off)
@@ -128,9 +124,13 @@ class Attempt:
         def both() -> T:
             if deferred_write:
                 deferred_write()
-            return step()
+            try:
+                return step()
+            except Conversation.DoesNotExist:
+                self.lease.verify()  # If it was erased, the turn has not failed: its lease is gone.
+                raise
 
-        with self.stall_timer_paused():
+        with self.stall_timer.paused():
             result = await group_commit.write(both)
         self.deferred_write = None
         return result
@@ -151,23 +151,8 @@ class Attempt:
         if seconds >= NOTICEABLE_WAIT:
             await self.write(announce)
 
-    def keep_alive(self) -> None:
-        """Reset the stall timer without output, as when the provider sends a ping."""
-        self._reset_stall_timer()
-
     def lose(self, task: asyncio.Task[Any]) -> None:
         task.cancel()
-
-    @contextmanager
-    def stall_timer_paused(self) -> Iterator[None]:
-        """Pause the stall timer for the block, as while a tool runs."""
-        self._stall_timer_pauses += 1
-        self._reset_stall_timer()
-        try:
-            yield
-        finally:
-            self._stall_timer_pauses -= 1
-            self._reset_stall_timer()
 
     async def _compose_until_aborted(self) -> None:
         loop = asyncio.get_running_loop()
@@ -192,10 +177,10 @@ class Attempt:
             lease=self.lease,
             turn=submission,
             depth=submission.depth,
-            stall_timer_paused=self.stall_timer_paused,
+            stall_timer_paused=self.stall_timer.paused,
         )
         with context.running(run), user_code.contained(), site_context.language():
-            async with self._stall_timer():
+            async with self.stall_timer.running():
                 if self._claim.recovered and self.agent._overrides("on_chat_recovery"):
                     await self._ask_whether_to_recover()
                 if self.agent._overrides("on_chat_message"):
@@ -226,7 +211,7 @@ class Attempt:
                     await self.log.flush()
                     for _ in range(2):  # A socket needs two iterations of the event loop to send them.
                         await asyncio.sleep(0)
-                self._reset_stall_timer()
+                self.stall_timer.reset()
 
     async def _with_file_kept(self, chunk: Json) -> Json:
         chunk = await self.files.with_foreign_file(chunk)
@@ -235,29 +220,6 @@ class Attempt:
     def _keep(self, chunk: Json) -> Json:
         self.lease.verify()
         return keeping.in_parts(self.submission.conversation_id, [chunk], turn=self.submission.pk)[0]
-
-    @asynccontextmanager
-    async def _stall_timer(self) -> AsyncIterator[None]:
-        try:
-            async with asyncio.timeout(conf().STALL_SECONDS) as self._stall_timeout:
-                yield
-        except TimeoutError:
-            if self._stall_timeout and self._stall_timeout.expired():
-                raise _Stalled from None
-            raise
-        finally:
-            self._stall_timeout = None
-
-    def _reset_stall_timer(self) -> None:
-        if not self._stall_timeout or self._stall_timeout.expired():
-            return
-        deadline = asyncio.get_running_loop().time() + conf().STALL_SECONDS
-        if self._stall_timer_pauses:
-            self._stall_timeout.reschedule(None)
-        elif (
-            self._stall_timeout.when() or 0
-        ) < deadline:  # With slack, so that few tokens pay for a new timer.
-            self._stall_timeout.reschedule(deadline + conf().STALL_SECONDS / 20)
 
     def _turn(self) -> Turn:
         submission, messages = self.submission, self._claim.messages
@@ -304,13 +266,9 @@ class Attempt:
 
     def _complete(self, unstored: list[str]) -> None:
         written = ending.Written(self.reply.message, self.log.stored, unstored, self.reply.finish_reason)
-        try:
-            with lock_conversation(self.submission.conversation_id) as conversation:
-                ending.complete(self.agent, conversation, copy(self.submission), written)
-                compaction.queue_if_due(self.agent, conversation, self.submission)
-        except Conversation.DoesNotExist:
-            self.lease.verify()  # If it was erased, the turn has not failed: its lease is gone.
-            raise
+        with lock_conversation(self.submission.conversation_id) as conversation:
+            ending.complete(self.agent, conversation, copy(self.submission), written)
+            compaction.queue_if_due(self.agent, conversation, self.submission)
 
     def _end(self, status: Status, cause: BaseException | str) -> None:
         with lock_conversation(self.submission.conversation_id) as conversation:

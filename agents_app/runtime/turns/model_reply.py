@@ -104,7 +104,7 @@ class _Loop:
         stored = self.attempt.reply
         if not (self.attempt.resumed and stored.open_text_id):  # Only an interruption leaves a text open.
             return chunks
-        return without_repetition(stored.message["parts"][-1]["text"], chunks, self.attempt.keep_alive)
+        return without_repetition(stored.message["parts"][-1]["text"], chunks, self.attempt.stall_timer.reset)
 
     def _needs_answer(self) -> bool:
         """Whether the model still has to write text. Tool calls are enough, except for a mail or a post."""

@@ -100,7 +100,7 @@ class ModelRequests:
             pacer=Pacer(self.run, self._sleep, self._stand_by),
             sleep=self._sleep,
             name_call=name_call,
-            keep_alive=self.attempt.keep_alive,
+            keep_alive=self.attempt.stall_timer.reset,
             pinned_ids=partial(db.read, window.pinned_ids, self.attempt.submission.conversation_id),
             needs_answer=needs_answer,
         )
@@ -111,7 +111,7 @@ class ModelRequests:
         await self.attempt.write_deferred()
 
     async def _sleep(self, seconds: float) -> None:
-        with self.attempt.stall_timer_paused():
+        with self.attempt.stall_timer.paused():
             await self._stand_by()
             await self.attempt.announce_wait(seconds)
             await asyncio.sleep(seconds)

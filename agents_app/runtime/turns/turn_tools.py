@@ -94,7 +94,7 @@ class TurnTools:
 
     async def _run(self, call: ToolCall, report: Callable[[str], None]) -> None:
         if not self._is_held(call):
-            with self._attempt.stall_timer_paused():
+            with self._attempt.stall_timer.paused():
                 await tool_calls.run_unless_done(
                     self._attempt.agent, self._submission, call, self._offered.by_name.get(call.tool), report
                 )

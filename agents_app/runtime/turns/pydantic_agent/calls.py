@@ -143,7 +143,7 @@ class Calls:
         attempt = self._attempt
 
         async def run(call: ToolCall, report: Callable[[str], None]) -> None:
-            with attempt.stall_timer_paused():
+            with attempt.stall_timer.paused():
                 await tool_calls.run_unless_done(
                     attempt.agent, attempt.submission, call, tool, report, has_span=self.traced
                 )
