@@ -22,16 +22,30 @@ APPEND_CHUNKS = """
 """
 RETURNING_TURN = "RETURNING submission_id"
 
-# The ORM cannot join a list of rows. The database compares them, since SQLite's driver gives up the GIL for
-# each row that it returns, and a busy process is slow to give it back.
-MOVED_CONVERSATIONS = """
-    SELECT seen.column1, seen.column2 FROM (VALUES {values}) seen
-    LEFT JOIN {conversations} stored ON stored.agent = seen.column1 AND stored.name = seen.column2
-    WHERE COALESCE(stored.id, 0) <> CAST(seen.column3 AS BIGINT)
-        OR COALESCE(stored.version, 0) <> CAST(seen.column4 AS BIGINT)
-        OR (SELECT MAX("end") FROM {batches} WHERE submission_id = CAST(seen.column5 AS BIGINT))
-            > CAST(seen.column6 AS BIGINT)
+# The ORM cannot join a list of rows. They come as one JSON array, since psycopg is slow with many parameters.
+# The database compares them, since SQLite's driver gives up the GIL for each row that it returns.
+_MOVED = """
+    SELECT seen.agent, seen.name FROM ({seen}) seen
+    LEFT JOIN {{conversations}} stored ON stored.agent = seen.agent AND stored.name = seen.name
+    WHERE COALESCE(stored.id, 0) <> seen.conversation OR COALESCE(stored.version, 0) <> seen.version
+        OR (SELECT MAX("end") FROM {{batches}} WHERE submission_id = seen.turn) > seen.chunks
 """
+MOVED_CONVERSATIONS = {
+    "postgresql": _MOVED.format(
+        seen="""
+        SELECT * FROM jsonb_to_recordset(%s::jsonb)
+        AS fields (agent text, name text, conversation bigint, version bigint, turn bigint, chunks bigint)
+        """
+    ),
+    "sqlite": _MOVED.format(
+        seen="""
+        SELECT json_extract(value, '$.agent') agent, json_extract(value, '$.name') name,
+            json_extract(value, '$.conversation') conversation, json_extract(value, '$.version') version,
+            json_extract(value, '$.turn') turn, json_extract(value, '$.chunks') chunks
+        FROM json_each(%s)
+        """
+    ),
+}
 
 # One round trip for a workflow's step. It inserts nothing if the lease is lost or the fiber's row is busy.
 RECORD_STEP = """

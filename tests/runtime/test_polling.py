@@ -47,6 +47,8 @@ def test_each_kind_of_change_is_found(local, monkeypatch, per_statement):
     stale = [
         feed_at(Address("echo", "changed"), Cursor(existing("changed").pk, 4)),
         feed_at(existing("created").address, Cursor()),
+        feed_at(existing("123").address, Cursor()),
+        feed_at(existing('Zoë\'s "100%" \\ 😀').address, Cursor()),
         feed_at(Address("echo", "deleted"), Cursor(10**10, 0)),
         feed_at(existing("replaced").address, Cursor(10**10, 5)),
         streaming("lacks chunks", 2),
