@@ -12,7 +12,7 @@ from agents_app.models.conversation import Address
 from agents_app.runtime.process import db
 from agents_app.wire.text import Json, dumps
 
-FEEDS_PER_STATEMENT = 500  # Listing them holds the event loop for about a millisecond.
+FEEDS_PER_STATEMENT = 500  # Listing them holds the event loop.
 
 
 async def wake_stale(feeds: Sequence[Feed]) -> None:

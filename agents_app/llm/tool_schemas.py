@@ -10,7 +10,8 @@ from cachetools import LRUCache
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
-from agents_app.wire.text import Json, plain
+from agents_app.llm.prompt import scrubbed
+from agents_app.wire.text import Json
 
 KEPT_TOOL_SETS = 100
 MAX_KEPT_LENGTH = 100_000  # Of one set, in characters. A client may declare tools of any size.
@@ -29,7 +30,7 @@ def _definitions(text: str) -> list[ToolDefinition]:
             parameters_json_schema=tool["parameters"],
             strict=tool.get("strict"),
         )
-        for tool in json.loads(plain(text))
+        for tool in scrubbed(json.loads(text))
     ]
 
 

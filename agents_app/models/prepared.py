@@ -228,18 +228,17 @@ def insert(*rows: models.Model, ignore_conflicts: bool = False) -> None:
     model, connection = type(rows[0]), connections[using := alias()]
     names = _inserted_names(model)
     values = list(map(attrgetter(*names), rows))
-    computed = tuple(
-        [pair for pair in zip(names, values[0], strict=True) if isinstance(pair[1], BaseExpression)]
-    )
+    columns = _columns(dict(zip(names, values[0], strict=True)))
     single = len(rows) == 1
-    sql, parameters, kinds = _insert(using, model, computed, single, ignore_conflicts)
+    sql, parameters, kinds = _insert(using, model, columns, single, ignore_conflicts)
     with cursor_of(connection) as cursor:
         _execute(cursor, sql, [_bind(parameters, _for_database(connection, kinds, row)) for row in values])
         if single and (inserted := cursor.fetchall()):
             [(rows[0].pk,)] = inserted
             rows[0]._state.adding, rows[0]._state.db = False, using
-            for name, _ in computed:  # It is read when it is first asked for.
-                delattr(rows[0], name)
+            for name, value in columns:
+                if value is not ...:  # An expression's value is read when it is first asked for.
+                    delattr(rows[0], name)
 
 
 def insert_under(
@@ -357,9 +356,8 @@ def _inserted_names(model: Any) -> list[str]:
 
 @lru_cache(256)
 def _insert(
-    using: str, model: Any, computed: Columns, single: bool, ignore_conflicts: bool
+    using: str, model: Any, columns: Columns, single: bool, ignore_conflicts: bool
 ) -> tuple[str, list[int], list[Any]]:
-    columns = tuple((dict.fromkeys(_inserted_names(model), ...) | dict(computed)).items())
     query = InsertQuery(model, on_conflict=OnConflict.IGNORE if ignore_conflicts else None)
     query.insert_values([model._meta.get_field(name) for name, _ in columns], [model(**_with_slots(columns))])
     compiler: Any = query.get_compiler(using)

@@ -63,7 +63,7 @@ def ready_in(
         sql.READY_IN_SHARES[connections[alias()].vendor],
         alias(),
         model,
-        shares=", ".join(["(%s)"] * len(shares)),
+        shares=sql.values(len(shares), 1),
         agents=", ".join(["%s"] * len(agents)),
         left_out=", ".join(["%s"] * len(excluded)),
         each=each,
