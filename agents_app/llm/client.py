@@ -23,6 +23,14 @@ class Exchange:
     """Gives the body to send, from the one that the SDK built."""
     events: EventStream | None = None
     """The response's, if it is a stream and came through one of these clients."""
+    answer: httpx2.Response | httpx2.TransportError | None = None
+    """What the next request gets without being sent, because it has been sent already."""
+
+    def receive(self, response: httpx2.Response) -> bool:
+        """Returns whether the response is a stream of events."""
+        streams = response.is_success and "text/event-stream" in response.headers.get("Content-Type", "")
+        self.events = EventStream(response, self.keep_alive) if streams else None
+        return streams
 
     @contextmanager
     def sending(self) -> Iterator[None]:
@@ -31,6 +39,9 @@ class Exchange:
             yield
         finally:
             _exchange.reset(token)
+
+
+current_exchange = _exchange.get
 
 
 def new_client(*, shared: bool = False) -> httpx2.AsyncClient:
@@ -73,13 +84,15 @@ async def _watch(response: httpx2.Response) -> None:
 
 
 async def _on_request(request: httpx2.Request) -> None:
-    if (exchange := _exchange.get()) and exchange.rewrite:
+    if not (exchange := _exchange.get()):
+        return
+    if exchange.rewrite:
         body = exchange.rewrite(request.content)
         request.stream = httpx2.ByteStream(body)
         request.headers["Content-Length"] = str(len(body))
+    request.extensions["answer"], exchange.answer = exchange.answer, None
 
 
 async def _on_response(response: httpx2.Response) -> None:
     if exchange := _exchange.get():
-        streams = response.is_success and "text/event-stream" in response.headers.get("Content-Type", "")
-        exchange.events = EventStream(response, exchange.keep_alive) if streams else None
+        exchange.receive(response)

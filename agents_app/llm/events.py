@@ -7,7 +7,6 @@ merged event, so it still builds the whole response and raises every error.
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import nullcontext
 
 import httpx2
 
@@ -29,7 +28,7 @@ class EventStream(httpx2.AsyncByteStream):
         else:
             self._body = aiter(self._source)
         response.stream = self
-        self._paused = response.extensions.get("paused", nullcontext())
+        self._pause: Callable[[], None] = response.extensions.get("pause", lambda: None)
         self._pacer = pacing.pacer()
         self._keep_alive = keep_alive
         self._events: deque[bytes] = deque()
@@ -89,8 +88,8 @@ class EventStream(httpx2.AsyncByteStream):
             released = self._pacer.join()
             try:
                 if released:
-                    with self._paused:
-                        await released
+                    self._pause()
+                    await released
                 while not self._events and not self._ended:
                     await self._read()
             finally:

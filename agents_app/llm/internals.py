@@ -1,9 +1,10 @@
 """Every use that the model layer makes of a library's private names. If one is gone, it warns."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import aiohttp
 import httpx2
@@ -56,6 +57,38 @@ def stop_timing_reads(response: aiohttp.ClientResponse) -> bool:
         return False
     protocol.read_timeout = None
     return True
+
+
+class DirectReads:
+    """Reads a connection on demand. For the event loop to watch and stop watching it takes system calls."""
+
+    def __init__(self, transport: Any) -> None:
+        self._transport = transport
+        self.read: Callable[[], None] = transport._read_ready
+        """Gives the protocol what has arrived, if anything has."""
+
+    @classmethod
+    def of(cls, transport: Any) -> Self | None:
+        """None on an event loop other than asyncio's selector loop."""
+        beneath_tls = getattr(getattr(transport, "_ssl_protocol", None), "_transport", transport)
+        loop = asyncio.get_running_loop()
+        if all(hasattr(beneath_tls, n) for n in ("_read_ready", "_sock_fd")) and hasattr(
+            loop, "_remove_reader"
+        ):
+            return cls(beneath_tls)
+        if isinstance(loop, asyncio.SelectorEventLoop):
+            _warn("asyncio._SelectorSocketTransport._read_ready", "Many streams take more CPU.")
+        return None
+
+    def stop_watching(self) -> None:
+        """Not `pause_reading`, which aiohttp undoes with each read."""
+        if not self._transport.is_closing():  # Or its descriptor may be another socket's by now.
+            self._transport._loop._remove_reader(self._transport._sock_fd)
+
+    def watch(self) -> None:
+        if self._transport.is_reading():
+            self._transport.pause_reading()
+            self._transport.resume_reading()
 
 
 def unread_bytes(content: aiohttp.StreamReader) -> bytes:

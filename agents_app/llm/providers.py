@@ -21,7 +21,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers import Provider, infer_provider, infer_provider_class
 
 from agents_app.keyed_model import KeyedModel
-from agents_app.llm import sdk_requests, tool_schemas
+from agents_app.llm import internals, sdk_requests, tool_schemas
 from agents_app.llm.client import new_client, share_connections
 
 logger = logging.getLogger(__name__)
@@ -131,12 +131,24 @@ def build_model(choice: object) -> Model:
             advice = f"Install its SDK: pip install 'django-durable-agents[{_EXTRAS[provider]}]'"
         raise ImproperlyConfigured(f"The model {label!r} cannot be used. {advice}") from error
     if has_own_client(model):
-        tool_schemas.keep_adapted_schemas(model)
-        sdk_requests.shorten(model)
+        _shorten_requests(model)
     if key:
         _keys[id(model)] = key.get_secret_value()
         finalize(model, _keys.pop, id(model), None)
     return model
+
+
+def _shorten_requests(model: Any) -> None:
+    """Only for a model that we built, since this changes it and its client."""
+    tool_schemas.keep_adapted_schemas(model)
+    if not (client := internals.http_client_of(model)):
+        return
+    if internals.api_of(model) == "messages":  # Anthropic's SDK also traces and resumes its requests.
+        sdk_requests.reuse_heads(model, client)
+    else:
+        from agents_app.llm import direct_requests
+
+        direct_requests.install(model.client, client)
 
 
 def _in_order(models: list[Model]) -> Model:

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from cachetools import LRUCache
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
@@ -16,14 +16,25 @@ from agents_app.wire.text import Json
 KEPT_TOOL_SETS = 100
 MAX_KEPT_LENGTH = 100_000  # Of one set, in characters. A client may declare tools of any size.
 
+Adapt = Callable[[ModelRequestParameters], ModelRequestParameters]
+
+
+class _ToolSet(list[ToolDefinition]):
+    """Many requests share it, so it must not be changed."""
+
+    @cached_property
+    def adapted(self) -> WeakKeyDictionary[Adapt, list[ToolDefinition]]:
+        """As each living model takes them."""
+        return WeakKeyDictionary()
+
 
 def definitions(tools: Sequence[Json]) -> list[ToolDefinition]:
     text = json.dumps(list(tools), ensure_ascii=False)
-    return list((_definitions if len(text) > MAX_KEPT_LENGTH else _kept_definitions)(text))
+    return (_definitions if len(text) > MAX_KEPT_LENGTH else _kept_definitions)(text)
 
 
-def _definitions(text: str) -> list[ToolDefinition]:
-    return [
+def _definitions(text: str) -> _ToolSet:
+    return _ToolSet(
         ToolDefinition(
             name=tool["name"],
             description=tool["description"],
@@ -31,23 +42,21 @@ def _definitions(text: str) -> list[ToolDefinition]:
             strict=tool.get("strict"),
         )
         for tool in scrubbed(json.loads(text))
-    ]
+    )
 
 
 _kept_definitions = lru_cache(KEPT_TOOL_SETS)(_definitions)
 
 
 def keep_adapted_schemas(model: Any) -> None:
-    """Only for a model that we built, since this changes the object."""
-    adapt: Callable[[ModelRequestParameters], ModelRequestParameters] = model.customize_request_parameters
-    kept: LRUCache[str, list[ToolDefinition]] = LRUCache(KEPT_TOOL_SETS)
+    adapt: Adapt = model.customize_request_parameters
 
     def adapt_once(parameters: ModelRequestParameters) -> ModelRequestParameters:
-        key = repr([vars(tool) for tool in parameters.function_tools])
-        if len(key) > MAX_KEPT_LENGTH:
+        if not isinstance(tools := parameters.function_tools, _ToolSet):
             return adapt(parameters)
-        if (tools := kept.get(key)) is None:
-            tools = kept[key] = adapt(parameters).function_tools
-        return replace(adapt(replace(parameters, function_tools=[])), function_tools=list(tools))
+        if adapt_once not in tools.adapted:
+            tools.adapted[adapt_once] = adapt(parameters).function_tools
+        rest = adapt(replace(parameters, function_tools=[]))
+        return replace(rest, function_tools=list(tools.adapted[adapt_once]))
 
     model.customize_request_parameters = adapt_once

@@ -9,13 +9,13 @@ from random import Random
 import pytest
 from pydantic_ai.exceptions import ModelConnectionError, ModelRequestTimeout
 from pydantic_ai.models import ModelRequestParameters
-from pydantic_ai.tools import ToolDefinition
 
+from agents_app.llm import tool_schemas
 from agents_app.llm.chunks import Translator
 from agents_app.llm.deltas import recognise
 from agents_app.llm.providers import build_model
 from agents_app.models import Usage
-from tests.llm.asking import ask, built_by_site, named
+from tests.llm.asking import LOOK_UP, ask, built_by_site, named
 from tests.llm.clerk import Clerk, stop_at
 from tests.llm.standins.raw import APIS, END, chunked, frame, frames, head, sending
 from tests.llm.standins.script import Call, Cut, OutOfTokens, Refusal, Text, Thought
@@ -225,12 +225,12 @@ def test_a_stop_closes_the_request_and_counts_what_was_said(clerk, standin, prov
 
 
 def test_huge_tools_are_not_kept_for_later_requests():
+    def adapted(description):
+        tools = tool_schemas.definitions([{**LOOK_UP, "description": description}])
+        return model.customize_request_parameters(ModelRequestParameters(function_tools=tools)).function_tools
+
     def is_kept(description):
-        parameters = ModelRequestParameters(
-            function_tools=[ToolDefinition(name="a", description=description)]
-        )
-        first, second = (model.customize_request_parameters(parameters).function_tools[0] for _ in range(2))
-        return first is second
+        return adapted(description)[0] is adapted(description)[0]
 
     model = build_model(named("ollama", "http://127.0.0.1:1"))
     assert is_kept("Find an order.")

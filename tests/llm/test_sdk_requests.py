@@ -1,10 +1,12 @@
 """A model that we built reuses parts of its requests, and sends what the SDK alone would."""
 
+import asyncio
 import json
 import time
 from unittest import mock
 
 import httpx2
+from pydantic_ai.exceptions import ModelTimeoutError
 
 from agents_app.llm.providers import get_model
 from tests.llm.asking import ask, built_by_site, named
@@ -64,3 +66,15 @@ async def test_a_head_is_built_once(raw, provider, monkeypatch):
         assert (await ask(named(provider, raw.url), [message("user", text)])).text == "Fine."
         assert text.encode() in raw.bodies[-1]
     assert len(built) == 1
+
+
+async def test_anthropics_shorter_limit_on_silence_holds_for_each_stream_and_no_more(raw, monkeypatch):
+    async def slow_to_begin(reader, writer):
+        await asyncio.sleep(0.2)
+        return await sending(b"".join([head(), *frames("anthropic", "word " * 9, 5)[:5]]))(reader, writer)
+
+    monkeypatch.setattr("anthropic._base_client.DEFAULT_STREAM_IDLE_TIMEOUT", 0.05)
+    raw.answer = slow_to_begin
+    for model in [built_by_site("anthropic", raw.url), *[named("anthropic", raw.url)] * 3]:
+        answer = await asyncio.wait_for(ask(model), 30)
+        assert (answer.text[:5], type(answer.error)) == ("word ", ModelTimeoutError)

@@ -1,6 +1,7 @@
 """Proxies, certificates, timeouts and connections are as with the client that Pydantic AI builds."""
 
 import asyncio
+import json
 import os
 import resource
 import socket
@@ -15,7 +16,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic_ai.exceptions import ModelConnectionError, ModelTimeoutError
 
-from agents_app.llm import internals
+from agents_app.llm import internals, pacing
 from agents_app.llm.client import new_client
 from tests.llm.asking import LOOK_UP, ask, built_by_site, named
 from tests.llm.standins.raw import END, RawServer, chunked, frames, head, sending
@@ -129,7 +130,7 @@ async def test_the_same_request_is_sent(raw, provider):
         for model in (ours, theirs):
             assert (await ask(model, settings={"extra_body": {"shop": 1}}, tools=tools)).text == "Fine."
         assert sorted(raw.heads[-2].lower().splitlines()) == sorted(raw.heads[-1].lower().splitlines())
-        assert raw.bodies[-2] == raw.bodies[-1]
+        assert json.loads(raw.bodies[-2]) == json.loads(raw.bodies[-1])
 
 
 async def test_a_password_in_the_address_is_sent_as_a_header(raw, model_at):
@@ -208,6 +209,35 @@ async def test_a_connection_is_used_again(raw, provider):
     raw.answer = sending(head(), *frames(provider), END)
     texts = [(await ask(named(provider, raw.url))).text for _ in range(3)]
     assert (texts, len(raw.connections)) == (["Fine."] * 3, 1)
+
+
+@pytest.mark.parametrize("directly", [True, False], ids=["asyncio", "another loop"])
+@pytest.mark.parametrize("ending", ["complete", "cut off"])
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_paced_stream_is_read_in_its_turn_and_to_its_end(
+    raw, secure, certificate, monkeypatch, scheme, ending, directly
+):
+    async def answer(reader, writer):
+        pieces = frames("openai-chat", "word " * 60, 5)
+        for piece in [head(), *(pieces if ending == "complete" else pieces[:61])]:
+            writer.write(piece[:20])  # So a read may end within an event.
+            await asyncio.sleep(0.001)
+            writer.write(piece[20:])
+        writer.write(END if ending == "complete" else b"")
+        return ending == "complete"
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    monkeypatch.setattr(pacing, "UNPACED_STREAMS", 0)
+    monkeypatch.setattr(pacing, "MAX_READS_PER_SECOND", pacing.BATCH / 0.1)
+    if not directly:
+        monkeypatch.setattr(internals.DirectReads, "of", lambda transport: None)
+    server = secure if scheme == "https" else raw
+    server.answer = answer
+    for _ in range(2):
+        result = await ask(named("openai-chat", server.url))
+        assert (result.text, result.error is None) == ("word " * 60, ending == "complete")
+        assert len(result.deltas) < 40
+    assert len(server.connections) == (1 if ending == "complete" else 2)
 
 
 @pytest.mark.skipif(resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 2500, reason="too few file descriptors")

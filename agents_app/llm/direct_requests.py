@@ -1,0 +1,99 @@
+"""Sends a streaming request past the layers of OpenAI's SDK and httpx, once they have sent one like it.
+
+Pydantic AI still gives the arguments, and the SDK still reads the events. It is also handed any answer other
+than a stream, as if it had made the request, so that it raises every error.
+"""
+
+import json
+import logging
+from collections.abc import Mapping
+from types import FunctionType, MethodType
+from typing import Any
+
+import httpx2
+import openai
+from django.views.decorators.debug import sensitive_variables
+from openai.types.chat import ChatCompletionChunk
+from openai.types.responses import ResponseStreamEvent
+
+from agents_app.llm.client import Exchange, current_exchange
+from agents_app.llm.sdk_requests import Heads, plain_json
+from agents_app.llm.transport import Endpoint
+
+_NOT_IN_BODY = ("extra_headers", "extra_query", "timeout")
+_sdk_logger = logging.getLogger("openai")
+
+
+def install(sdk: openai.AsyncOpenAI, client: httpx2.AsyncClient) -> None:
+    resources: Any = {sdk.chat.completions: ChatCompletionChunk, sdk.responses: ResponseStreamEvent}
+    for resource, event_type in resources.items():
+        resource.create = _Create(sdk, client, resource, event_type)
+
+
+class _Create:
+    def __init__(self, sdk: Any, client: httpx2.AsyncClient, resource: Any, event_type: Any) -> None:
+        self._sdk = sdk
+        self._client = client
+        self._resource = resource
+        self._event_type = event_type
+        self._endpoints: Heads[Endpoint] = Heads(sdk, client.cookies)
+
+    @sensitive_variables()
+    async def __call__(self, **arguments: Any) -> Any:
+        usual = MethodType(type(self._resource).create, self._resource)
+        given = {k: v for k, v in arguments.items() if not isinstance(v, (openai.Omit, openai.NotGiven))}
+        exchange, options = current_exchange(), [given.pop(name, None) for name in _NOT_IN_BODY]
+        if not (exchange and given.get("stream") and (body := _body(given))) or self._is_observed(usual):
+            return await usual(**arguments)
+        key = self._endpoints.key(options, list(given))
+        if not (endpoint := self._endpoints.get(key)):
+            stream = await usual(**arguments)
+            if endpoint := _endpoint_if_sent(body, stream.response):
+                self._endpoints[key] = endpoint
+            return stream
+        if response := await self._send(exchange, endpoint, body):
+            return openai.AsyncStream(cast_to=self._event_type, response=response, client=self._sdk)
+        try:
+            return await usual(**arguments)
+        finally:
+            if isinstance(unread := exchange.answer, httpx2.Response):
+                await unread.aclose()
+
+    async def _send(self, exchange: Exchange, endpoint: Endpoint, body: bytes) -> httpx2.Response | None:
+        """None if the answer is not a stream. It is then left in the exchange."""
+        try:
+            response = await endpoint.send(exchange.rewrite(body) if exchange.rewrite else body)
+        except httpx2.TransportError as error:
+            exchange.answer = error
+            return None
+        if not exchange.receive(response):
+            exchange.answer = response
+            return None
+        if "Set-Cookie" in response.headers:
+            self._client.cookies.extract_cookies(response)
+        return response
+
+    def _is_observed(self, create: object) -> bool:
+        """Sentry and the like wrap these, and must see each request."""
+        methods = (create, self._sdk.post, self._sdk.request, self._client.send)
+        return _sdk_logger.isEnabledFor(logging.DEBUG) or not all(map(_is_the_librarys, methods))
+
+
+def _is_the_librarys(method: Any) -> bool:
+    """A wrapper copies its function's `__module__`, but not its globals."""
+    function = method.__func__ if type(method) is MethodType else None
+    return type(function) is FunctionType and function.__globals__["__name__"].startswith(
+        ("openai.", "httpx2.")
+    )
+
+
+def _body(given: dict[str, Any]) -> bytes | None:
+    extra = given.pop("extra_body", None) or {}
+    return plain_json({**given, **extra}) if isinstance(extra, Mapping) else None
+
+
+def _endpoint_if_sent(body: bytes, response: httpx2.Response) -> Endpoint | None:
+    """Where the SDK's request went, if it had that body, and met no proxy or redirect."""
+    if response.history or json.loads(response.request.content) != json.loads(body):
+        return None
+    return response.extensions.get("endpoint")
