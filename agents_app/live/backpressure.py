@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from agents_app.live import compat
@@ -46,6 +46,15 @@ class SocketSender(_Sender):
         super().__init__(send)
         if self._daphne:
             self._daphne.register_on_socket(self)
+            self._daphne.shorten_writes()
+
+    def send_at_once(self, frames: Iterable[str]) -> bool:
+        """False, with no frame taken, if that would need a wait."""
+        if not (self._daphne and self._open.is_set() and (send := self._daphne.text_sender())):
+            return False
+        for frame in frames:
+            send(frame)
+        return True
 
     async def send(self, message: Any) -> None:
         if message["type"] == "websocket.send":

@@ -1,7 +1,11 @@
 """Every use of Daphne's internals, and of the Twisted objects behind them. If one is gone, it warns."""
 
+import asyncio
 import warnings
+from collections.abc import Callable
 from typing import Any
+
+_SLOW_FRAMES = "frames take more CPU"
 
 
 class DaphneConnection:
@@ -14,6 +18,40 @@ class DaphneConnection:
     def register_on_socket(self, producer: object) -> None:
         self._transport.unregisterProducer()  # The HTTP channel that the socket was upgraded from.
         self._transport.registerProducer(producer, True)
+
+    def shorten_writes(self) -> None:
+        """Twisted asks the event loop whether it may write to a socket, which costs more than to try."""
+        transport, loop = self._transport, asyncio.get_running_loop()
+        if not all(hasattr(transport, name) for name in ("startWriting", "doWrite", "dataBuffer")):
+            _warn("doWrite", _SLOW_FRAMES)
+            return
+        poll, is_due = transport.startWriting, False
+
+        def write() -> None:
+            nonlocal is_due
+            is_due = False
+            if not transport.connected:
+                return
+            if transport.disconnecting or transport.doWrite() or transport.dataBuffer:
+                poll()  # Twisted sees to closing, to a failure, and to what is left over.
+
+        def write_soon() -> None:
+            nonlocal is_due
+            if not is_due:
+                is_due = True
+                loop.call_soon(write)
+
+        transport.startWriting = write_soon
+        # Autobahn's own also colours a line for a debug log that is off, which takes longer than the write.
+        self._protocol.sendData = lambda data, *unused, **options: transport.write(data)
+
+    def text_sender(self) -> Callable[[str], None] | None:
+        """For an open socket: what its ASGI `send` does with a frame, without the coroutines around that."""
+        protocol = self._protocol
+        if not hasattr(protocol, "serverSend"):
+            _warn("serverSend", _SLOW_FRAMES)
+            return None
+        return protocol.serverSend if protocol.state == protocol.STATE_OPEN else None
 
     def abort_socket(self) -> None:
         self._transport.abortConnection()
@@ -56,6 +94,6 @@ def daphne_connection(send: object) -> DaphneConnection | None:
     return None
 
 
-def _warn(name: str) -> None:
-    text = f"This Daphne connection has no usable `{name}`, so a slow client's data may pile up in memory."
+def _warn(name: str, consequence: str = "a slow client's data may pile up in memory") -> None:
+    text = f"This Daphne connection has no usable `{name}`, so {consequence}."
     warnings.warn(text, RuntimeWarning, stacklevel=1)

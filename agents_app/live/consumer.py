@@ -20,6 +20,7 @@ from agents_app.inbound.file_addresses import addressed
 from agents_app.inbound.language import language_of
 from agents_app.live import frames, hub, widget
 from agents_app.live.actions import Actions, Followup
+from agents_app.live.backpressure import SocketSender
 from agents_app.live.feed import Feed, FeedEvent, FeedFailed, NewChunks, RequestedUpdate
 from agents_app.live.frame_builder import FrameBuilder, Frames
 from agents_app.live.identity import Identity
@@ -41,6 +42,7 @@ FORBIDDEN = 4403
 MAX_BACKLOG = 10_000
 MAX_BACKLOG_BYTES = 64 * 2**20
 FRAMES_PER_YIELD = 200
+MAX_BYTES_AT_ONCE = 4096
 
 Item = FeedEvent | str | bytes | None
 """A feed event, a frame from the client, or None once the client has disconnected."""
@@ -55,10 +57,12 @@ class AgentConsumer(AsyncWebsocketConsumer):
 
     _task: asyncio.Task[None] | None = None
     _disconnected = False
+    _is_idle = False
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         """As Channels does, but with no task and no hop to a thread for each message."""
-        self.scope, self.base_send = scope, send
+        self._sender = SocketSender(send)
+        self.scope, self.base_send = scope, self._sender.send
         try:
             with suppress(StopConsumer):
                 while True:
@@ -104,7 +108,8 @@ class AgentConsumer(AsyncWebsocketConsumer):
             await super().close(code, reason)
 
     def receive_event(self, event: FeedEvent) -> None:
-        self._enqueue(event, _size(event))
+        if not (isinstance(event, NewChunks) and self._send_at_once(event)):
+            self._enqueue(event, _size(event))
 
     def needs_snapshots(self, request_id: str) -> bool:
         return self.builder.needs_snapshots(request_id)
@@ -119,6 +124,17 @@ class AgentConsumer(AsyncWebsocketConsumer):
                 await self.send(text_data=frame)
             if count % FRAMES_PER_YIELD == 0:
                 await asyncio.sleep(0)
+
+    def _send_at_once(self, event: NewChunks) -> bool:
+        """Waking the socket's task costs more than sending a few tokens."""
+        if not (self._is_idle and self._inbox.empty() and event.size <= MAX_BYTES_AT_ONCE):
+            return False
+        try:
+            return self._sender.send_at_once(self.builder.new_chunks(event.chunks))
+        except Exception:  # The caller is storing the chunks of many turns.
+            logger.exception("A socket on %s failed.", self.address)
+            self._enqueue(FeedFailed(), 0)
+            return True
 
     def _enqueue(self, item: Item, size: int) -> None:
         if self._task is None or self._task.done() or self._overflowed:
@@ -186,7 +202,9 @@ class AgentConsumer(AsyncWebsocketConsumer):
         while True:
             if self._must_authorize:
                 await self.authorize()
+            self._is_idle = True
             item, size = await self._inbox.get()
+            self._is_idle = False
             self._backlog_bytes -= size
             if not isinstance(item, _Wake):
                 return item

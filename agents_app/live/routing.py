@@ -5,7 +5,6 @@ from typing import Any
 from django.core.handlers.asgi import ASGIHandler
 from django.urls import Resolver404, resolve
 
-from agents_app.live.backpressure import SocketSender
 from agents_app.live.consumer import AgentConsumer
 
 _consumer = AgentConsumer.as_asgi()
@@ -18,7 +17,7 @@ async def route_socket(fallback: Any, scope: Any, receive: Any, send: Any) -> No
         match = None
     if match and "agents_app" in match.app_names:
         routed: Any = {**scope, "url_route": {"args": (), "kwargs": match.kwargs}}
-        await _consumer(routed, receive, SocketSender(send).send)
+        await _consumer(routed, receive, send)
     elif isinstance(fallback, ASGIHandler):  # It would raise, and log a traceback for every stray socket.
         await receive()
         await send({"type": "websocket.close"})
