@@ -72,6 +72,17 @@ def test_a_tab_on_another_process_catches_up_and_can_stop_the_turn(visit, agent,
     assert second.tokens == tokens(texts(agent.messages)[-1]) == [0, 1, 2]
 
 
+@pytest.mark.postgres
+def test_another_process_hears_of_a_turn_that_has_said_nothing_yet(visit, agent, gate, start_web):
+    agent.persist_messages(message("Welcome.", "assistant"))
+    near, far = (visit(agent, on=start_web(LIVE_TURNS_IN_WEB=True, POLL_SECONDS=600)).tab() for _ in "ab")
+    request = near.ask(*near.greeting, prompt := gate.prompt(hold=0))
+    assert texts(far.expect("chat_messages")["messages"]) == ["Welcome.", prompt]
+    gate.open()
+    far.end_of(request)
+    assert far.tokens == list(range(6))
+
+
 def test_nothing_is_lost_or_repeated_where_a_replay_meets_the_live_stream(visit, agent, gate, other_web):
     sender = visit(agent).tab()
     request = sender.ask(f"{gate.prompt(tokens=300, hold=299)} gap_ms=2")

@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 LAYER_TIMEOUT = 2
 OUTBOX_SIZE = 5000
+BATCH_SECONDS = 0.025  # At least. So a first token does not wait for the layer.
 PAUSE_PER_STREAM = 0.003  # Keeps the layer to a tenth of a core, however many streams there are.
 _MACHINE = uuid4().hex
 
@@ -86,8 +87,8 @@ Listener = Callable[[Event], object]
 _listeners: dict[Address, dict[Listener, asyncio.AbstractEventLoop]] = {}
 _outbox: deque[tuple[Address, Event]] = deque(maxlen=OUTBOX_SIZE)
 _sender: asyncio.Task[None] | None = None
-_batched: dict[Address, Chunks] = {}
-"""Chunks that a watcher here already has. Other processes seldom watch too, so they get them in batches."""
+_batched: dict[Address, Event] = {}
+"""What a watcher here already has of a turn. Other processes seldom watch too, so they get it in batches."""
 _batcher: asyncio.Task[None] | None = None
 
 
@@ -132,18 +133,26 @@ def publish(address: Address, event: Event) -> None:
     if not shared_layer():
         return
     earlier = _batched.pop(address, None)
-    if not isinstance(event, Chunks) or address not in _listeners:
+    if isinstance(event, Began):  # The `Changed` that follows it waits, and its turn's chunks may replace it.
+        event = Changed(event.stream)
+    elif not (isinstance(event, Chunks) or event == earlier) or address not in _listeners:
         # After a `Changed`, watchers read the chunks from the database.
         if earlier and not isinstance(event, Changed):
             _outbox.append((address, earlier))
         _outbox.append((address, event))
         event_loop.call_soon(_start_sending)
         return
-    if earlier and (earlier.stream, earlier.first + len(earlier.bodies)) == (event.stream, event.first):
-        event = Chunks(event.stream, earlier.first, earlier.bodies + event.bodies)
-    _batched[address] = event
-    if not earlier:
+    _batched[address] = _joined(earlier, event)
+    if not isinstance(earlier, Chunks):
         event_loop.call_soon(_start_batching)
+
+
+def _joined(earlier: Event | None, event: Event) -> Event:
+    """Watchers that get chunks of a stream they do not know read the database, as after a `Changed`."""
+    if not (isinstance(earlier, Chunks) and isinstance(event, Chunks)):
+        return event
+    follows = (earlier.stream, earlier.first + len(earlier.bodies)) == (event.stream, event.first)
+    return Chunks(event.stream, earlier.first, earlier.bodies + event.bodies) if follows else event
 
 
 def broadcast(address: Address, text: str) -> None:
@@ -194,8 +203,9 @@ def _start_batching() -> None:
 
 
 async def _send_batched() -> None:
-    while addresses := list(_batched):
-        for address in addresses:
+    while _batched:
+        await asyncio.sleep(BATCH_SECONDS)
+        for address in list(_batched):
             await asyncio.sleep(PAUSE_PER_STREAM)
             if event := _batched.pop(address, None):
                 _outbox.append((address, event))

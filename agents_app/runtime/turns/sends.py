@@ -97,7 +97,7 @@ def accept(
                     request_id=request.request_id,
                     reply_id=submission.reply_id,
                 )
-                db.after_commit(lambda: bus.deliver(conversation.address, began))
+                db.after_commit(lambda: bus.publish(conversation.address, began))
             return Receipt(submission, claim)
         prepared.insert(submission)
         if conversation.is_handed_over and not (queue and submission.messages):
