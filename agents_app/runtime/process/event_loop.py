@@ -17,9 +17,9 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-GC_THRESHOLD = 20_000  # Most of a turn's objects are freed before this many have piled up.
+GC_THRESHOLD = 10_000  # Most of a turn's objects are freed before this many have piled up.
 # The middle generation is collected often, so that its pauses are short. Full collections stay rare.
-GC_OLDER_THRESHOLDS = [1, 40]
+GC_OLDER_THRESHOLDS = [0, 120]
 _PYTHONS_OLDER_THRESHOLDS = [10, 10]
 
 _lock = threading.Lock()
