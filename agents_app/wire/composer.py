@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 
 from agents_app.exceptions import InvalidInput
 from agents_app.wire.messages import new_id
-from agents_app.wire.pending import is_plain_delta
 from agents_app.wire.reply import Reply
 from agents_app.wire.text import Json, checked_dumps
 
@@ -106,7 +105,13 @@ class Composer:
 
     def _emit(self, chunks: Iterable[Json]) -> None:
         for chunk in chunks:
-            # A copy, so that the handler's later edits to its dict are not seen.
-            own = chunk if is_plain_delta(chunk) else json.loads(checked_dumps(chunk, "A chunk"))
-            self.reply.apply(own)
+            self.reply.apply(own := _copy(chunk))
             self._write(own)
+
+
+def _copy(chunk: Json) -> Json:
+    """As it will read back, and so that the handler's later edits to its dict are not seen."""
+    if {*map(type, chunk), *map(type, chunk.values())} == {str}:
+        return dict(chunk)
+    copy: Json = json.loads(checked_dumps(chunk, "A chunk"))
+    return copy

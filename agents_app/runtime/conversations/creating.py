@@ -4,9 +4,11 @@ from hashlib import sha256
 from typing import Any
 
 from django.db import IntegrityError, models
+from django.db.models.signals import post_save, pre_save
 
 from agents_app.exceptions import Conflict, InvalidInput
-from agents_app.models import Conversation, Fiber
+from agents_app.models import Conversation, Fiber, prepared
+from agents_app.models.base import alias
 from agents_app.models.conversation import Address
 from agents_app.models.fiber import Kind
 from agents_app.runtime.conversations import erasure, subjects, tenants
@@ -25,9 +27,11 @@ def ensure(
     try:  # Not `get_or_create`, whose own lookup would take longer than the insert.
         with db.atomic():
             context.fence()
-            row = Conversation.objects.create(
-                **address._asdict(), owner=owner, tenant=tenant, parent_id=parent_pk
-            )
+            row = Conversation(**address._asdict(), owner=owner, tenant=tenant, parent_id=parent_pk)
+            if pre_save.has_listeners(Conversation) or post_save.has_listeners(Conversation):
+                row.save(force_insert=True, using=alias())
+            else:
+                prepared.insert(row)
             record_start(agent, row.pk)
     except IntegrityError:
         if pk := Conversation.objects.pk_at(address):

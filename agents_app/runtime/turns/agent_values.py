@@ -1,6 +1,5 @@
 """Reads an agent's attributes and calls its `get_` methods, off the event loop if the site's code runs."""
 
-import inspect
 from types import MethodType
 from typing import Any, Protocol
 
@@ -20,7 +19,7 @@ async def call_hook(attempt: _HasAgent, method: str, turn: Turn) -> Any:
 
 
 async def read(agent: AgentLike, attribute: str) -> Any:
-    if isinstance(inspect.getattr_static(agent, attribute), property):  # It may use the ORM.
+    if isinstance(getattr(type(agent), attribute), property):  # It may use the ORM.
         return await user_code.call(getattr, agent, attribute)
     return getattr(agent, attribute)
 

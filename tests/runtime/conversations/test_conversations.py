@@ -3,6 +3,7 @@
 import pytest
 from django.contrib.auth.models import Group, User
 from django.core.exceptions import ImproperlyConfigured
+from django.db.models.signals import post_save, pre_save
 
 from agents_app import Agent
 from agents_app.exceptions import Conflict, InvalidInput, NoOwner
@@ -76,3 +77,17 @@ def test_rows_load_what_they_lack_from_the_primary(echo, settings):
     assert submission.wait().status == "completed"
     submission.refresh_from_db()
     assert (submission.status, submission.conversation.name) == ("completed", "c")
+
+
+@pytest.mark.parametrize("signal", [pre_save, post_save], ids=["pre_save", "post_save"])
+def test_a_site_that_listens_hears_of_a_new_conversation(echo, signal):
+    def listen(instance, **kwargs):
+        names.append(instance.name)
+
+    names = []
+    signal.connect(listen, sender=Conversation)
+    try:
+        echo.create("new")
+    finally:
+        signal.disconnect(listen, sender=Conversation)
+    assert names == ["new"]
