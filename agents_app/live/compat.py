@@ -2,6 +2,7 @@
 
 import asyncio
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -21,27 +22,11 @@ class DaphneConnection:
 
     def shorten_writes(self) -> None:
         """Twisted asks the event loop whether it may write to a socket, which costs more than to try."""
-        transport, loop = self._transport, asyncio.get_running_loop()
+        transport = self._transport
         if not all(hasattr(transport, name) for name in ("startWriting", "doWrite", "dataBuffer")):
             _warn("doWrite", _SLOW_FRAMES)
             return
-        poll, is_due = transport.startWriting, False
-
-        def write() -> None:
-            nonlocal is_due
-            is_due = False
-            if not transport.connected:
-                return
-            if transport.disconnecting or transport.doWrite() or transport.dataBuffer:
-                poll()  # Twisted sees to closing, to a failure, and to what is left over.
-
-        def write_soon() -> None:
-            nonlocal is_due
-            if not is_due:
-                is_due = True
-                loop.call_soon(write)
-
-        transport.startWriting = write_soon
+        transport.startWriting = _EarlyWrite(transport).schedule
         # Autobahn's own also colours a line for a debug log that is off, which takes longer than the write.
         self._protocol.sendData = lambda data, *unused, **options: transport.write(data)
 
@@ -79,6 +64,25 @@ class DaphneConnection:
         if not hasattr(self._protocol, "channel"):
             _warn("channel")
         return getattr(self._protocol, "channel", None)
+
+
+class _EarlyWrite:
+    """Writes all of a loop iteration's frames as that iteration ends."""
+
+    def __init__(self, transport: Any) -> None:
+        self._transport = weakref.ref(transport)  # A cycle would keep a lost client's unsent data.
+        self._loop = asyncio.get_running_loop()
+        self._is_due = False
+
+    def schedule(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            self._loop.call_soon(self._write, self._transport())
+
+    def _write(self, transport: Any) -> None:
+        self._is_due = False
+        if transport.connected and (transport.disconnecting or transport.doWrite() or transport.dataBuffer):
+            type(transport).startWriting(transport)  # It sees to closing, a failure, and what is left over.
 
 
 def daphne_connection(send: object) -> DaphneConnection | None:

@@ -40,24 +40,33 @@ class _Create:
 
     @sensitive_variables()
     async def __call__(self, **arguments: Any) -> Any:
-        usual = MethodType(type(self._resource).create, self._resource)
         given = {k: v for k, v in arguments.items() if not isinstance(v, (openai.Omit, openai.NotGiven))}
         exchange, options = current_exchange(), [given.pop(name, None) for name in _NOT_IN_BODY]
-        if not (exchange and given.get("stream") and (body := _body(given))) or self._is_observed(usual):
-            return await usual(**arguments)
+        if not (exchange and given.get("stream") and not self._is_observed() and (body := _body(given))):
+            return await self._through_sdk(**arguments)
         key = self._endpoints.key(options, list(given))
         if not (endpoint := self._endpoints.get(key)):
-            stream = await usual(**arguments)
+            stream = await self._through_sdk(**arguments)
             if endpoint := _endpoint_if_sent(body, stream.response):
                 self._endpoints[key] = endpoint
             return stream
         if response := await self._send(exchange, endpoint, body):
             return openai.AsyncStream(cast_to=self._event_type, response=response, client=self._sdk)
         try:
-            return await usual(**arguments)
+            return await self._through_sdk(**arguments)
         finally:
             if isinstance(unread := exchange.answer, httpx2.Response):
                 await unread.aclose()
+
+    async def _through_sdk(self, **arguments: Any) -> Any:
+        """The SDK walks each argument beside its type annotation, except for `extra_body`."""
+        if tools := arguments.get("tools"):
+            arguments.update(tools=[], extra_body={"tools": tools, **(arguments.get("extra_body") or {})})
+        return await self._sdks_create(**arguments)
+
+    @property
+    def _sdks_create(self) -> MethodType:
+        return MethodType(type(self._resource).create, self._resource)
 
     async def _send(self, exchange: Exchange, endpoint: Endpoint, body: bytes) -> httpx2.Response | None:
         """None if the answer is not a stream. It is then left in the exchange."""
@@ -73,9 +82,9 @@ class _Create:
             self._client.cookies.extract_cookies(response)
         return response
 
-    def _is_observed(self, create: object) -> bool:
+    def _is_observed(self) -> bool:
         """Sentry and the like wrap these, and must see each request."""
-        methods = (create, self._sdk.post, self._sdk.request, self._client.send)
+        methods = (self._sdks_create, self._sdk.post, self._sdk.request, self._client.send)
         return _sdk_logger.isEnabledFor(logging.DEBUG) or not all(map(_is_the_librarys, methods))
 
 
@@ -94,6 +103,5 @@ def _body(given: dict[str, Any]) -> bytes | None:
 
 def _endpoint_if_sent(body: bytes, response: httpx2.Response) -> Endpoint | None:
     """Where the SDK's request went, if it had that body, and met no proxy or redirect."""
-    if response.history or json.loads(response.request.content) != json.loads(body):
-        return None
-    return response.extensions.get("endpoint")
+    endpoint: Endpoint | None = None if response.history else response.extensions.get("endpoint")
+    return endpoint if endpoint and json.loads(response.request.content) == json.loads(body) else None

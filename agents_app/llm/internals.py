@@ -64,21 +64,24 @@ class DirectReads:
 
     def __init__(self, transport: Any) -> None:
         self._transport = transport
-        self.read: Callable[[], None] = transport._read_ready
-        """Gives the protocol what has arrived, if anything has."""
 
     @classmethod
     def of(cls, transport: Any) -> Self | None:
-        """None on an event loop other than asyncio's selector loop."""
+        """None on an event loop other than asyncio's selector loop, or if the connection is lost."""
         beneath_tls = getattr(getattr(transport, "_ssl_protocol", None), "_transport", transport)
         loop = asyncio.get_running_loop()
         if all(hasattr(beneath_tls, n) for n in ("_read_ready", "_sock_fd")) and hasattr(
             loop, "_remove_reader"
         ):
             return cls(beneath_tls)
-        if isinstance(loop, asyncio.SelectorEventLoop):
+        if beneath_tls and isinstance(loop, asyncio.SelectorEventLoop):
             _warn("asyncio._SelectorSocketTransport._read_ready", "Many streams take more CPU.")
         return None
+
+    def read(self) -> None:
+        """Gives the protocol what has arrived, if anything has."""
+        if self._transport.is_reading():
+            self._transport._read_ready()
 
     def stop_watching(self) -> None:
         """Not `pause_reading`, which aiohttp undoes with each read."""

@@ -143,9 +143,8 @@ def _shorten_requests(model: Any) -> None:
     tool_schemas.keep_adapted_schemas(model)
     if not (client := internals.http_client_of(model)):
         return
-    if internals.api_of(model) == "messages":  # Anthropic's SDK also traces and resumes its requests.
-        sdk_requests.reuse_heads(model, client)
-    else:
+    sdk_requests.reuse_heads(model, client)
+    if internals.api_of(model) != "messages":  # Anthropic's SDK also traces and resumes its requests.
         from agents_app.llm import direct_requests
 
         direct_requests.install(model.client, client)

@@ -54,12 +54,15 @@ class Endpoint:
         self._session = session
         self._request = httpx2.Request(request.method, request.url)
         self._headers = [item for item in request.headers.multi_items() if item[0] != "content-length"]
-        self._url = URL(str(request.url), encoded=True).with_user(None)  # httpx made a header of that.
         self._limits = limits = request.extensions["timeout"]
         self._timeout = aiohttp.ClientTimeout(connect=limits["connect"], sock_read=limits["read"])
         # aiohttp has no timeout for writing, and starts that for reading when all has been written.
         phases = [limits["connect"], limits["write"], limits["read"]]
         self._limit_of_all = None if None in phases else sum(phases)
+
+    @cached_property
+    def _url(self) -> URL:
+        return URL(str(self._request.url), encoded=True).with_user(None)  # httpx made a header of that.
 
     async def send(self, data: bytes) -> httpx2.Response:
         try:

@@ -193,6 +193,11 @@ async def test_a_closed_port_is_a_connection_error(model_at):
     assert (type(answer.error), type(cause(answer.error))) == (ModelConnectionError, httpx2.ConnectError)
 
 
+async def test_an_address_that_is_no_url_is_a_connection_error(monkeypatch):
+    monkeypatch.setenv("OLLAMA_BASE_URL", "not-a-url/v1")
+    assert type((await ask("ollama:any")).error) is ModelConnectionError
+
+
 async def test_what_came_before_a_lost_connection_reaches_a_slow_reader(raw):
     raw.answer = sending(head(), b"5\r\nHello\r\n", keep_open=False)
     async with new_client() as client, client.stream("POST", raw.url) as response:
@@ -235,7 +240,8 @@ async def test_a_paced_stream_is_read_in_its_turn_and_to_its_end(
     server.answer = answer
     for _ in range(2):
         result = await ask(named("openai-chat", server.url))
-        assert (result.text, result.error is None) == ("word " * 60, ending == "complete")
+        assert result.text == "word " * 60
+        assert result.error is None if ending == "complete" else type(result.error) is ModelConnectionError
         assert len(result.deltas) < 40
     assert len(server.connections) == (1 if ending == "complete" else 2)
 

@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 LAYER_TIMEOUT = 2
 OUTBOX_SIZE = 5000
-BATCH_SECONDS = 0.025  # At least. So a first token does not wait for the layer.
+BATCH_SECONDS = 0.025  # Before each round, so that a first token does not wait for the layer.
 PAUSE_PER_STREAM = 0.003  # Keeps the layer to a tenth of a core, however many streams there are.
 _MACHINE = uuid4().hex
 
@@ -133,18 +133,23 @@ def publish(address: Address, event: Event) -> None:
     if not shared_layer():
         return
     earlier = _batched.pop(address, None)
-    if isinstance(event, Began):  # The `Changed` that follows it waits, and its turn's chunks may replace it.
-        event = Changed(event.stream)
-    elif not (isinstance(event, Chunks) or event == earlier) or address not in _listeners:
-        # After a `Changed`, watchers read the chunks from the database.
-        if earlier and not isinstance(event, Changed):
-            _outbox.append((address, earlier))
-        _outbox.append((address, event))
-        event_loop.call_soon(_start_sending)
+    if _can_wait(address, event, earlier):
+        _batched[address] = Changed(event.stream) if isinstance(event, Began) else _joined(earlier, event)
+        if not isinstance(earlier, Chunks):
+            event_loop.call_soon(_start_batching)
         return
-    _batched[address] = _joined(earlier, event)
-    if not isinstance(earlier, Chunks):
-        event_loop.call_soon(_start_batching)
+    # After a `Changed`, watchers read the chunks from the database.
+    if earlier and not isinstance(event, Changed):
+        _outbox.append((address, earlier))
+    _outbox.append((address, event))
+    event_loop.call_soon(_start_sending)
+
+
+def _can_wait(address: Address, event: Event, earlier: Event | None) -> bool:
+    """A `Began` waits as the `Changed` that follows it, which is then equal to what is waiting."""
+    return isinstance(event, Began) or (
+        address in _listeners and (isinstance(event, Chunks) or event == earlier)
+    )
 
 
 def _joined(earlier: Event | None, event: Event) -> Event:
@@ -203,9 +208,9 @@ def _start_batching() -> None:
 
 
 async def _send_batched() -> None:
-    while _batched:
+    while addresses := list(_batched):
         await asyncio.sleep(BATCH_SECONDS)
-        for address in list(_batched):
+        for address in addresses:
             await asyncio.sleep(PAUSE_PER_STREAM)
             if event := _batched.pop(address, None):
                 _outbox.append((address, event))
