@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -80,6 +81,14 @@ def is_listening(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
+def thread_states(pid):
+    """As Linux tells them. Elsewhere there are none."""
+    with suppress(OSError):  # The process has ended.
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                yield (thread / "stat").read_text().rpartition(") ")[2][0]
+
+
 class Process:
     """A program in a process group of its own, with its output in a file."""
 
@@ -132,6 +141,8 @@ class Process:
     def send(self, number):
         if self.popen.poll() is None:
             os.killpg(self.popen.pid, number)
+        if number == signal.SIGSTOP:  # Threads run on for a moment, and might take a lock.
+            until(lambda: set(thread_states(self.popen.pid)) <= {"T", "Z"}, "the process to stop")
 
     def kill(self):
         self.send(signal.SIGKILL)
