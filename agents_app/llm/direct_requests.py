@@ -6,9 +6,8 @@ than a stream, as if it had made the request, so that it raises every error.
 
 import json
 import logging
-from collections.abc import Mapping
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx2
 import openai
@@ -19,6 +18,7 @@ from openai.types.responses import ResponseStreamEvent
 from agents_app.llm.client import Exchange, current_exchange
 from agents_app.llm.sdk_requests import Heads, plain_json
 from agents_app.llm.transport import Endpoint
+from agents_app.wire.text import Json
 
 _NOT_IN_BODY = ("extra_headers", "extra_query", "timeout")
 _sdk_logger = logging.getLogger("openai")
@@ -30,27 +30,36 @@ def install(sdk: openai.AsyncOpenAI, client: httpx2.AsyncClient) -> None:
         resource.create = _Create(sdk, client, resource, event_type)
 
 
+class _Route(NamedTuple):
+    endpoint: Endpoint
+    fields: list[str]
+    """Those of the body, in the SDK's order."""
+
+
 class _Create:
     def __init__(self, sdk: Any, client: httpx2.AsyncClient, resource: Any, event_type: Any) -> None:
         self._sdk = sdk
         self._client = client
         self._resource = resource
         self._event_type = event_type
-        self._endpoints: Heads[Endpoint] = Heads(sdk, client.cookies)
+        self._routes: Heads[_Route] = Heads(sdk, client.cookies)
 
     @sensitive_variables()
     async def __call__(self, **arguments: Any) -> Any:
         given = {k: v for k, v in arguments.items() if not isinstance(v, (openai.Omit, openai.NotGiven))}
         exchange, options = current_exchange(), [given.pop(name, None) for name in _NOT_IN_BODY]
-        if not (exchange and given.get("stream") and not self._is_observed() and (body := _body(given))):
+        if not (exchange and given.get("stream")) or self._is_observed():
             return await self._through_sdk(**arguments)
-        key = self._endpoints.key(options, list(given))
-        if not (endpoint := self._endpoints.get(key)):
+        extra = given.pop("extra_body", None) or {}
+        fields = {**given, **extra}
+        if not (route := self._routes.get(key := self._routes.key(options, list(fields)))):
             stream = await self._through_sdk(**arguments)
-            if endpoint := _endpoint_if_sent(body, stream.response):
-                self._endpoints[key] = endpoint
+            if route := _route_if_sent(fields, stream.response):
+                self._routes[key] = route
             return stream
-        if response := await self._send(exchange, endpoint, body):
+        if not (body := plain_json({name: fields[name] for name in route.fields})):
+            return await self._through_sdk(**arguments)
+        if response := await self._send(exchange, route.endpoint, body):
             return openai.AsyncStream(cast_to=self._event_type, response=response, client=self._sdk)
         try:
             return await self._through_sdk(**arguments)
@@ -96,12 +105,10 @@ def _is_the_librarys(method: Any) -> bool:
     )
 
 
-def _body(given: dict[str, Any]) -> bytes | None:
-    extra = given.pop("extra_body", None) or {}
-    return plain_json({**given, **extra}) if isinstance(extra, Mapping) else None
-
-
-def _endpoint_if_sent(body: bytes, response: httpx2.Response) -> Endpoint | None:
-    """Where the SDK's request went, if it had that body, and met no proxy or redirect."""
+def _route_if_sent(fields: Json, response: httpx2.Response) -> _Route | None:
+    """Where the SDK's request went, if it had those fields, and met no proxy or redirect."""
     endpoint: Endpoint | None = None if response.history else response.extensions.get("endpoint")
-    return endpoint if endpoint and json.loads(response.request.content) == json.loads(body) else None
+    if not (endpoint and (body := plain_json(fields))):
+        return None
+    sent = json.loads(response.request.content)
+    return _Route(endpoint, list(sent)) if sent == json.loads(body) else None

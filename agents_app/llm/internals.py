@@ -70,9 +70,8 @@ class DirectReads:
         """None on an event loop other than asyncio's selector loop, or if the connection is lost."""
         beneath_tls = getattr(getattr(transport, "_ssl_protocol", None), "_transport", transport)
         loop = asyncio.get_running_loop()
-        if all(hasattr(beneath_tls, n) for n in ("_read_ready", "_sock_fd")) and hasattr(
-            loop, "_remove_reader"
-        ):
+        needed = [(beneath_tls, "_read_ready"), (beneath_tls, "_sock_fd"), (loop, "_remove_reader")]
+        if all(hasattr(owner, name) for owner, name in needed):
             return cls(beneath_tls)
         if beneath_tls and isinstance(loop, asyncio.SelectorEventLoop):
             _warn("asyncio._SelectorSocketTransport._read_ready", "Many streams take more CPU.")

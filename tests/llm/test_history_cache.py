@@ -1,6 +1,5 @@
 """A request's body is the same, byte for byte, with the cache of converted history and without it."""
 
-import json
 from copy import deepcopy
 from itertools import count
 from random import Random
@@ -108,9 +107,7 @@ def check(raw, monkeypatch):
             expected = await ask(model, history, settings)
         answer = await ask(model, history, settings)
         assert (answer.error, answer.usage, history) == (None, expected.usage, before)
-        # Only the order of the outermost fields may differ. As text, since Python takes 1 for True.
-        ours, theirs = (json.dumps(sorted(json.loads(body).items())) for body in raw.bodies[-2:])
-        assert ours == theirs
+        assert raw.bodies[-1] == raw.bodies[-2]
         return raw.bodies[-1]
 
     return check

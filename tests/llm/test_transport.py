@@ -1,7 +1,6 @@
 """Proxies, certificates, timeouts and connections are as with the client that Pydantic AI builds."""
 
 import asyncio
-import json
 import os
 import resource
 import socket
@@ -130,7 +129,7 @@ async def test_the_same_request_is_sent(raw, provider):
         for model in (ours, theirs):
             assert (await ask(model, settings={"extra_body": {"shop": 1}}, tools=tools)).text == "Fine."
         assert sorted(raw.heads[-2].lower().splitlines()) == sorted(raw.heads[-1].lower().splitlines())
-        assert json.loads(raw.bodies[-2]) == json.loads(raw.bodies[-1])
+        assert raw.bodies[-2] == raw.bodies[-1]
 
 
 async def test_a_password_in_the_address_is_sent_as_a_header(raw, model_at):

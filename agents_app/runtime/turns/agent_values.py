@@ -18,8 +18,12 @@ async def call_hook(attempt: _HasAgent, method: str, turn: Turn) -> Any:
     return await user_code.call(function, turn) if attempt.agent._overrides(method) else function(turn)
 
 
+def is_computed(agent: AgentLike, attribute: str) -> bool:
+    return isinstance(getattr(type(agent), attribute), property)
+
+
 async def read(agent: AgentLike, attribute: str) -> Any:
-    if isinstance(getattr(type(agent), attribute), property):  # It may use the ORM.
+    if is_computed(agent, attribute):  # It may use the ORM.
         return await user_code.call(getattr, agent, attribute)
     return getattr(agent, attribute)
 

@@ -14,7 +14,7 @@ from agents_app.runtime.definitions import pydantic_agents, toolsets
 from agents_app.runtime.definitions.abort import Signal
 from agents_app.runtime.definitions.agents import AgentLike, Turn
 from agents_app.runtime.definitions.budgets import as_budgets
-from agents_app.runtime.turns import metering
+from agents_app.runtime.turns import agent_values, metering
 from agents_app.wire.text import Json
 
 
@@ -56,11 +56,10 @@ def record(
 
 
 def _has_static_request(agent: AgentLike) -> bool:
-    computed = (isinstance(getattr(type(agent), name), property) for name in ("model", "budget"))
     return (
         not any(map(agent._overrides, ("on_chat_message", "get_tools", "get_instructions", "get_model")))
         and isinstance(getattr(type(agent), "instructions", None), str)
         and not toolsets.is_used(agent)
         and pydantic_agents.declared(agent) is None
-        and not any(computed)
+        and not any(agent_values.is_computed(agent, name) for name in ("model", "budget"))
     )
