@@ -195,7 +195,7 @@ class Actions:
     async def _accept(self, permit: access.Permit, request: ChatRequest) -> sends.Receipt | Exception:
         run_here, receipt = not runner.current().stopping and runner.reserve_live_turn(), None
         try:
-            receipt = await group_commit.write(sending.accept, permit, request, run_here=run_here)
+            receipt = await group_commit.write(partial(sending.accept, permit, request, run_here=run_here))
         except Exception as error:  # Returned, or it would be logged as a background task's failure.
             return error
         finally:

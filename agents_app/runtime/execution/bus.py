@@ -134,7 +134,9 @@ def publish(address: Address, event: Event) -> None:
         return
     earlier = _batched.pop(address, None)
     if _can_wait(address, event, earlier):
-        _batched[address] = Changed(event.stream) if isinstance(event, Began) else _joined(earlier, event)
+        # Watchers that get chunks which do not follow theirs read the database, as after a `Changed`.
+        latest = Changed(event.stream) if isinstance(event, Began) else event
+        _batched[address] = _joined(earlier, event) or latest
         if not isinstance(earlier, Chunks):
             event_loop.call_soon(_start_batching)
         return
@@ -152,12 +154,12 @@ def _can_wait(address: Address, event: Event, earlier: Event | None) -> bool:
     )
 
 
-def _joined(earlier: Event | None, event: Event) -> Event:
-    """Watchers that get chunks of a stream they do not know read the database, as after a `Changed`."""
+def _joined(earlier: Event | None, event: Event) -> Chunks | None:
+    """Both as one, if the second's chunks directly follow the first's."""
     if not (isinstance(earlier, Chunks) and isinstance(event, Chunks)):
-        return event
+        return None
     follows = (earlier.stream, earlier.first + len(earlier.bodies)) == (event.stream, event.first)
-    return Chunks(event.stream, earlier.first, earlier.bodies + event.bodies) if follows else event
+    return Chunks(event.stream, earlier.first, earlier.bodies + event.bodies) if follows else None
 
 
 def broadcast(address: Address, text: str) -> None:
@@ -219,14 +221,28 @@ async def _send_batched() -> None:
 
 async def _send() -> None:
     while _outbox and (layer := shared_layer()):
-        address, event = _outbox.popleft()
         try:
-            async with asyncio.timeout(LAYER_TIMEOUT):
-                await layer.group_send(group_name(address), _encode(address, event))
+            for address, event in _empty_outbox():
+                async with asyncio.timeout(LAYER_TIMEOUT):
+                    await layer.group_send(group_name(address), _encode(address, event))
         except Exception as error:
             logger.warning("The channel layer is failing, so clients will read the database: %r", error)
             _outbox.clear()
             await asyncio.sleep(1)
+
+
+def _empty_outbox() -> list[tuple[Address, Event]]:
+    """A turn's chunks are joined, so that a process which is behind has less to send, and catches up."""
+    events: list[tuple[Address, Event]] = []
+    latest: dict[Address, int] = {}
+    for _ in range(len(_outbox)):
+        address, event = _outbox.popleft()
+        if address in latest and (joined := _joined(events[latest[address]][1], event)):
+            events[latest[address]] = address, joined
+        else:
+            latest[address] = len(events)
+            events.append((address, event))
+    return events
 
 
 async def _flush() -> None:

@@ -9,12 +9,10 @@ from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 from agents_app.runtime.process import db, event_loop, outages, priority
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_STEPS = 64
@@ -25,18 +23,20 @@ LOCK_TIMEOUT_MS = 20  # The whole group waits this long. A step that needs longe
 _in_group: ContextVar[bool] = ContextVar("in_group", default=False)
 
 
-async def write(step: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """As `db.write`. A step that fails in a group is run again by itself, so its error is its own."""
-    bound = partial(step, *args, **kwargs)
-    if not db.inline.get() and (committed := await try_once(bound)):
+async def write(step: Callable[[], T], *, ahead: bool = False) -> T:
+    """As `db.write`. A step that fails in a group is run again by itself, so its error is its own.
+
+    The steps of running turns go `ahead`, or a rush of new turns would hold up their tools and last words.
+    """
+    if not db.inline.get() and (committed := await try_once(step, ahead=ahead)):
         return committed[0]
-    return await db.write(bound)
+    return await db.write(step)
 
 
-async def try_once(step: Callable[[], T]) -> tuple[T] | None:
+async def try_once(step: Callable[[], T], *, ahead: bool = False) -> tuple[T] | None:
     """The step's result if it was committed with a group."""
     async with priority.throttle(MAX_BACKGROUND_STEPS):
-        return await _writer().add(step)
+        return await _writer().add(step, ahead)
 
 
 def leave_group() -> None:
@@ -52,6 +52,7 @@ class _LeftGroup(Exception):
 @dataclass
 class _Entry:
     step: Callable[[], Any]
+    queue: deque["_Entry"]
     outcome: asyncio.Future[tuple[Any] | None]
     """The step's result once it is committed, or None if it was not."""
 
@@ -62,11 +63,13 @@ class _Entry:
 
 class _Writer:
     def __init__(self) -> None:
-        self._waiting: deque[_Entry] = deque()
+        self._ahead: deque[_Entry] = deque()
+        self._others: deque[_Entry] = deque()
         self._running = False
 
-    def add(self, step: Callable[[], Any]) -> asyncio.Future[tuple[Any] | None]:
-        self._waiting.append(entry := _Entry(step, asyncio.get_running_loop().create_future()))
+    def add(self, step: Callable[[], Any], ahead: bool) -> asyncio.Future[tuple[Any] | None]:
+        queue = self._ahead if ahead else self._others
+        queue.append(entry := _Entry(step, queue, asyncio.get_running_loop().create_future()))
         if not self._running:
             self._running = True
             event_loop.spawn(self._run())
@@ -74,8 +77,8 @@ class _Writer:
 
     async def _run(self) -> None:
         try:
-            while self._waiting:
-                group = (self._waiting.popleft() for _ in range(min(len(self._waiting), MAX_STEPS)))
+            while waiting := len(self._ahead) + len(self._others):
+                group = ((self._ahead or self._others).popleft() for _ in range(min(waiting, MAX_STEPS)))
                 if wanted := [entry for entry in group if not entry.outcome.cancelled()]:
                     await self._commit(wanted)
         finally:
@@ -111,13 +114,18 @@ class _Writer:
             # Rolling all back on a failure is cheaper than a savepoint around each step that succeeds.
             before, (failed, *after) = group[: len(results)], group[len(results) :]
             failed.settle(None)
-            self._waiting.extendleft(reversed(after))
+            _put_back(after)
             if before:  # By themselves, or each later failure would undo them again.
                 await self._commit(before)
         else:
             for entry, result in zip(group, results, strict=False):
                 entry.settle((result,))
-            self._waiting.extendleft(reversed(group[len(results) :]))
+            _put_back(group[len(results) :])
+
+
+def _put_back(entries: list[_Entry]) -> None:
+    for entry in reversed(entries):
+        entry.queue.appendleft(entry)
 
 
 _writer = event_loop.one_per_loop(_Writer)

@@ -131,7 +131,7 @@ class Attempt:
                 raise
 
         with self.stall_timer.paused():
-            result = await group_commit.write(both)
+            result = await group_commit.write(both, ahead=True)
         self.deferred_write = None
         return result
 

@@ -268,7 +268,7 @@ class Runner:
 
 async def _claim_turn(conversation_pk: int) -> Attempt | None:
     try:
-        claim = await group_commit.write(starting.claim, conversation_pk)
+        claim = await group_commit.write(partial(starting.claim, conversation_pk))
     except TRANSIENT_ERRORS:
         raise
     except Exception as error:

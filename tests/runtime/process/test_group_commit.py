@@ -16,7 +16,7 @@ from agents_app.exceptions import LeaseLost
 from agents_app.inbound import sending
 from agents_app.models import ChunkBatch, Conversation, Submission
 from agents_app.runtime.conversations.locking import lock_conversation
-from agents_app.runtime.process import db, group_commit
+from agents_app.runtime.process import db, event_loop, group_commit
 from agents_app.runtime.turns import chunk_log
 from agents_app.wire.requests import ChatRequest
 from tests.support.processes import until
@@ -58,6 +58,23 @@ def test_a_group_that_runs_out_of_time_leaves_the_rest_in_order(local, monkeypat
     story = []
     assert together(*(creating(name, story) for name in "abc")) == ["a", "b", "c"]
     assert story == [f"{what} {name}" for name in "abc" for what in ("wrote", "committed")]
+
+
+def test_a_turn_ends_ahead_of_those_that_wait_to_start(local, monkeypatch):
+    class Brief(Agent):
+        async def on_chat_message(self, turn):
+            yield "Done."
+            starts.extend(event_loop.submit(group_commit.write(status)) for _ in range(100))
+            await asyncio.wrap_future(starts[0])
+
+    def status():
+        return Submission.objects.get().status
+
+    monkeypatch.setattr(group_commit, "MAX_STEPS", 1)
+    starts = []
+    assert Brief("c").save_messages("Hello").text == "Done."
+    seen = [start.result(30) for start in starts]
+    assert (seen[0], seen[-1]) == ("running", "completed")
 
 
 @pytest.mark.parametrize("failure", [ValueError, LeaseLost, IntegrityError])
