@@ -71,6 +71,15 @@ def recognise(event: bytes) -> Delta | None:
         return None
 
 
+def object_of(event: bytes) -> Json | None:
+    """The event's data, if that is a JSON object on one line."""
+    try:
+        data = from_json(event[head.end() :], cache_strings="keys") if (head := _HEAD.match(event)) else None
+    except ValueError:
+        return None
+    return data if isinstance(data, dict) else None
+
+
 def _parse(text: bytes) -> Any:
     data = from_json(text, cache_strings="keys")
     for name in _VARYING:

@@ -1,13 +1,15 @@
 """Sends a streaming request past the layers of OpenAI's SDK and httpx, once they have sent one like it.
 
-Pydantic AI still gives the arguments, and the SDK still reads the events. It is also handed any answer other
+Pydantic AI still gives the arguments, and the SDK still builds the events. It is also handed any answer other
 than a stream, as if it had made the request, so that it raises every error.
 """
 
 import json
 import logging
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import httpx2
 import openai
@@ -15,7 +17,9 @@ from django.views.decorators.debug import sensitive_variables
 from openai.types.chat import ChatCompletionChunk
 from openai.types.responses import ResponseStreamEvent
 
+from agents_app.llm import deltas, internals
 from agents_app.llm.client import Exchange, current_exchange
+from agents_app.llm.events import EventStream
 from agents_app.llm.sdk_requests import Heads, plain_json
 from agents_app.llm.transport import Endpoint
 from agents_app.wire.text import Json
@@ -42,6 +46,7 @@ class _Create:
         self._client = client
         self._resource = resource
         self._event_type = event_type
+        self._stream_type = _Stream if internals.can_build_events(sdk) else openai.AsyncStream
         self._routes: Heads[_Route] = Heads(sdk, client.cookies)
 
     @sensitive_variables()
@@ -60,7 +65,7 @@ class _Create:
         if not (body := plain_json({name: fields[name] for name in route.fields})):
             return await self._through_sdk(**arguments)
         if response := await self._send(exchange, route.endpoint, body):
-            return openai.AsyncStream(cast_to=self._event_type, response=response, client=self._sdk)
+            return self._stream_type(cast_to=self._event_type, response=response, client=self._sdk)
         try:
             return await self._through_sdk(**arguments)
         finally:
@@ -95,6 +100,24 @@ class _Create:
         """Sentry and the like wrap these, and must see each request."""
         methods = (self._sdks_create, self._sdk.post, self._sdk.request, self._client.send)
         return _sdk_logger.isEnabledFor(logging.DEBUG) or not all(map(_is_the_librarys, methods))
+
+
+class _Stream(openai.AsyncStream[Any]):
+    """The events are already split. The SDK's own reader takes over from the first that is not ordinary."""
+
+    async def __stream__(self) -> AsyncIterator[Any]:
+        events = self.response.stream
+        assert isinstance(events, EventStream)
+        while (event := await events.next_event()) is not None:
+            if event == b"data: [DONE]" and self.response.extensions["has_arrived"]():
+                return
+            if not (data := deltas.object_of(event)) or data.get("error"):
+                events.put_back(event)
+                break
+            yield internals.build_event(self, data)
+        async with aclosing(cast(AsyncGenerator[Any, None], super().__stream__())) as rest:
+            async for item in rest:
+                yield item
 
 
 def _is_the_librarys(method: Any) -> bool:

@@ -34,6 +34,7 @@ class EventStream(httpx2.AsyncByteStream):
         self._events: deque[bytes] = deque()
         self._partial = bytearray()
         self._after_cr = False
+        self._is_first = True
         self._ended = False
         self._error: Exception | None = None
         self._given: Delta | None = None  # The SDK's latest event, if that was a plain delta.
@@ -42,23 +43,8 @@ class EventStream(httpx2.AsyncByteStream):
         self._shown = 0  # How much of Pydantic AI's upcoming text the turn already has.
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        is_first = True
-        while self._held or self._events or not self._ended:
-            if self._held:
-                assert self._given
-                merged = self._given.like(self._last_held, text := "".join(self._held))
-                self._held, self._given = [], None
-                self._shown += len(text)
-                yield merged + b"\n\n"
-            elif self._events:
-                event = self._events.popleft()
-                if is_first and self._events and (delta := recognise(self._events[0])):
-                    event = self._events.popleft() if delta.makes_needless(event) else event
-                self._given, is_first = recognise(event), False
-                self._keep_alive()
-                yield event + b"\n\n"
-            else:
-                await self._read()
+        while (event := await self.next_event()) is not None:
+            yield event + b"\n\n"
         if self._partial:
             self._given = None
             yield bytes(self._partial)
@@ -69,6 +55,41 @@ class EventStream(httpx2.AsyncByteStream):
         if isinstance(self._body, AsyncGenerator):
             await self._body.aclose()
         await self._source.aclose()
+
+    async def next_event(self) -> bytes | None:
+        """The SDK's next whole event. After the last, iterating gives what is left, and raises any error."""
+        if self._held:
+            assert self._given
+            merged = self._given.like(self._last_held, text := "".join(self._held))
+            self._held, self._given = [], None
+            self._shown += len(text)
+            return merged
+        while not self._events:
+            if self._ended:
+                return None
+            await self._read()
+        self._keep_alive()
+        event = self._events.popleft()
+        if self._is_first:
+            self._is_first = False
+            return self._opening(event)
+        self._given = recognise(event)
+        return event
+
+    def put_back(self, event: bytes) -> None:
+        self._events.appendleft(event)
+
+    def _opening(self, event: bytes) -> bytes:
+        """A chat completion's first event, as one with the plain text that is right behind it."""
+        if self._events and (delta := recognise(self._events[0])) and delta.makes_needless(event):
+            event, self._given = self._events.popleft(), delta
+        else:
+            self._given = recognise(event)
+        # Pydantic AI may drop leading space that comes by itself.
+        if (given := self._given) and not given.text.isspace() and (more := self.text_at_hand()):
+            self._held, self._given = [], given._replace(text=given.text + more)
+            return given.like(event, self._given.text)
+        return event
 
     def unseen(self, chunk: Json) -> Json | None:
         """The part of a chunk from Pydantic AI that the turn has not already read through the fast path."""

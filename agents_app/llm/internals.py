@@ -42,6 +42,17 @@ def wrap_request_building(model: Any, wrap: Callable[[Any], Any]) -> None:
         _warn(f"{type(model.client).__name__}._build_request", _SLOW_REQUESTS)
 
 
+def can_build_events(sdk: Any) -> bool:
+    """Whether `build_event` works for the streams of this client of OpenAI's."""
+    if not (can := hasattr(sdk, "_process_response_data")):
+        _warn("openai.AsyncOpenAI._process_response_data", _SLOW_REQUESTS)
+    return can
+
+
+def build_event(stream: Any, data: object) -> object:
+    return stream._client._process_response_data(data=data, cast_to=stream._cast_to, response=stream.response)
+
+
 def default_client_of(model: Model) -> httpx2.AsyncClient | None:
     """The client that the model's provider made because it was given none."""
     client = getattr(model.provider, "_own_http_client", None)

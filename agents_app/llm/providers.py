@@ -141,6 +141,7 @@ def build_model(choice: object) -> Model:
 def _shorten_requests(model: Any) -> None:
     """Only for a model that we built, since this changes it and its client."""
     tool_schemas.keep_adapted_schemas(model)
+    tool_schemas.keep_prepared_request(model)
     if not (client := internals.http_client_of(model)):
         return
     sdk_requests.reuse_heads(model, client)

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from cachetools import LRUCache
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.tools import ToolDefinition
 
@@ -14,9 +16,12 @@ from agents_app.llm.prompt import scrubbed
 from agents_app.wire.text import Json
 
 KEPT_TOOL_SETS = 100
+KEPT_REQUESTS = 8
 MAX_KEPT_LENGTH = 100_000  # Of one set, in characters. A client may declare tools of any size.
 
 Adapt = Callable[[ModelRequestParameters], ModelRequestParameters]
+Prepared = tuple[Any, ModelRequestParameters]
+Prepare = Callable[[Any, ModelRequestParameters], Prepared]
 
 
 class _ToolSet(list[ToolDefinition]):
@@ -30,7 +35,7 @@ class _ToolSet(list[ToolDefinition]):
 
 def definitions(tools: Sequence[Json]) -> list[ToolDefinition]:
     text = json.dumps(list(tools), ensure_ascii=False)
-    return (_definitions if len(text) > MAX_KEPT_LENGTH else _kept_definitions)(text)
+    return list(_definitions(text)) if len(text) > MAX_KEPT_LENGTH else _kept_definitions(text)
 
 
 def _definitions(text: str) -> _ToolSet:
@@ -60,3 +65,20 @@ def keep_adapted_schemas(model: Any) -> None:
         return replace(rest, function_tools=list(tools.adapted[adapt_once]))
 
     model.customize_request_parameters = adapt_once
+
+
+def keep_prepared_request(model: Any) -> None:
+    """An agent's requests mostly differ in their messages alone."""
+    prepare: Prepare = model.prepare_request
+    latest: LRUCache[int, tuple[object, Prepared]] = LRUCache(KEPT_REQUESTS)  # For each set of tools.
+
+    def prepare_once(model_settings: Any, model_request_parameters: ModelRequestParameters) -> Prepared:
+        if not isinstance(tools := model_request_parameters.function_tools, _ToolSet):
+            return prepare(model_settings, model_request_parameters)
+        asked = repr(model_settings), model_request_parameters
+        if not (kept := latest.get(id(tools))) or kept[0] != asked:
+            kept = latest[id(tools)] = asked, prepare(model_settings, model_request_parameters)
+        settings, parameters = kept[1]
+        return copy(settings), parameters
+
+    model.prepare_request = prepare_once

@@ -83,7 +83,12 @@ class Endpoint:
             headers=response.raw_headers,
             stream=body,
             request=self._request,
-            extensions={"reason_phrase": reason, "pause": body.pause.begin, "endpoint": self},
+            extensions={
+                "reason_phrase": reason,
+                "pause": body.pause.begin,
+                "has_arrived": response.content.is_eof,
+                "endpoint": self,
+            },
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 from uuid import UUID
 
 from django.db import connections, models
-from django.db.models import DEFERRED
+from django.db.models.base import ModelState
 from django.db.models.constants import OnConflict
 from django.db.models.expressions import BaseExpression, RawSQL
 from django.db.models.query import FlatValuesListIterable, ModelIterable
@@ -106,7 +106,7 @@ class _Select:
         self._make: Callable[[Any], Any] = tuple
         if rows._iterable_class is ModelIterable:
             names = [column.target.attname for column in columns]
-            self._make = lambda row: rows.model.from_db(using, names, row)
+            self._make = lambda row: _instance(rows.model, zip(names, row, strict=True), using)
         elif rows._iterable_class is FlatValuesListIterable:
             self._make = lambda row: row[0]
 
@@ -221,6 +221,24 @@ def _execute(cursor: Any, sql: str, rows: list[list[Any]]) -> None:
         cursor.execute(sql, rows[0])
 
 
+def new(model: type[M], /, **fields: Any) -> M:
+    """As `model(**fields)`, which works out each default anew. A foreign key goes by its `_id` name."""
+    names, constants, computed = _defaults(model)
+    values = constants | {name: make() for name, make in computed.items() if name not in fields} | fields
+    if len(values) > len(names):
+        raise TypeError(f"{model.__name__} has no fields {sorted(values.keys() - names)}.")
+    return _instance(model, values)
+
+
+def _instance(model: type[M], values: Any, stored_in: str | None = None) -> M:
+    """Made as unpickling makes one. `__init__` would take longer than the statement."""
+    row = model.__new__(model)
+    vars(row).update(values, _state=ModelState())
+    if stored_in:
+        row._state.adding, row._state.db = False, stored_in
+    return row
+
+
 def insert(*rows: models.Model, ignore_conflicts: bool = False) -> None:
     """As `bulk_create`, for rows of one model. Only a single row gets its pk, and only if it went in."""
     if not rows:
@@ -228,17 +246,18 @@ def insert(*rows: models.Model, ignore_conflicts: bool = False) -> None:
     model, connection = type(rows[0]), connections[using := alias()]
     names = _inserted_names(model)
     values = list(map(attrgetter(*names), rows))
-    columns = _columns(dict(zip(names, values[0], strict=True)))
+    expressions = tuple(
+        [pair for pair in zip(names, values[0], strict=True) if isinstance(pair[1], BaseExpression)]
+    )
     single = len(rows) == 1
-    sql, parameters, kinds = _insert(using, model, columns, single, ignore_conflicts)
+    sql, parameters, kinds = _insert(using, model, expressions, single, ignore_conflicts)
     with cursor_of(connection) as cursor:
         _execute(cursor, sql, [_bind(parameters, _for_database(connection, kinds, row)) for row in values])
         if single and (inserted := cursor.fetchall()):
             [(rows[0].pk,)] = inserted
             rows[0]._state.adding, rows[0]._state.db = False, using
-            for name, value in columns:
-                if value is not ...:  # An expression's value is read when it is first asked for.
-                    delattr(rows[0], name)
+            for name, _ in expressions:  # Its value is read when it is first asked for.
+                delattr(rows[0], name)
 
 
 def insert_under(
@@ -265,9 +284,9 @@ def insert_under(
         cursor.execute(sql, _bind(parameters, values))
         if not (inserted := cursor.fetchall()):
             return None
-    known = constants | {name: v for name, v in given.items() if not isinstance(v, BaseExpression)}
+    known = {name: v for name, v in (constants | given).items() if not isinstance(v, BaseExpression)}
     known[names[0]], known[key] = inserted[0]
-    return model.from_db(using, names, [known.get(name, DEFERRED) for name in names])
+    return _instance(model, known, using)
 
 
 @lru_cache
@@ -277,8 +296,7 @@ def _defaults(model: Any) -> tuple[list[str], dict[str, Any], dict[str, Callable
     computed = {
         field.attname: field.default for field in fields if callable(field.default) and field.has_default()
     }
-    values = {field.attname: field.get_default() for field in fields if field.attname not in computed}
-    constants = {name: value for name, value in values.items() if not isinstance(value, BaseExpression)}
+    constants = {field.attname: field.get_default() for field in fields if field.attname not in computed}
     return [field.attname for field in fields], constants, computed
 
 
@@ -356,8 +374,9 @@ def _inserted_names(model: Any) -> list[str]:
 
 @lru_cache(256)
 def _insert(
-    using: str, model: Any, columns: Columns, single: bool, ignore_conflicts: bool
+    using: str, model: Any, expressions: Columns, single: bool, ignore_conflicts: bool
 ) -> tuple[str, list[int], list[Any]]:
+    columns = _columns(dict.fromkeys(_inserted_names(model)) | dict(expressions))
     query = InsertQuery(model, on_conflict=OnConflict.IGNORE if ignore_conflicts else None)
     query.insert_values([model._meta.get_field(name) for name, _ in columns], [model(**_with_slots(columns))])
     compiler: Any = query.get_compiler(using)

@@ -74,9 +74,14 @@ def _upsert(conversation: Conversation, messages: Sequence[Json], typed: bool, a
 
 
 def _row(conversation: Conversation, message: Json, typed: bool, as_note: bool) -> Message:
-    fields = {"data": message, "role": message["role"], "internal": is_internal(message)}
+    fields = {
+        "message_id": message["id"],
+        "data": message,
+        "role": message["role"],
+        "internal": is_internal(message),
+    }
     fields["is_note"] = as_note and fields["internal"] and fields["role"] == "user"
-    return Message(conversation_id=conversation.pk, message_id=message["id"], typed=typed, **fields)
+    return prepared.new(Message, conversation_id=conversation.pk, typed=typed, **fields)
 
 
 def cut(conversation: Conversation, *, from_pk: int = 0) -> None:

@@ -32,7 +32,7 @@ def lock_conversation(pk: int) -> Iterator[Conversation]:
 
 @prepared.select
 def _lock(pk: int) -> models.QuerySet[Conversation]:
-    return Conversation.objects.locked().filter(pk=pk)
+    return Conversation.objects.locked().filter(pk=pk).defer("created_at", "updated_at")
 
 
 def lock_free_conversations(pks: list[int]) -> dict[int, Conversation]:

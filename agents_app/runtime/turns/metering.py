@@ -56,7 +56,8 @@ def record(
         else:
             rows = others.filter(conversation=submission.conversation_id, created_at__gte=since)
             _check(budget, "conversation", rows.totals())
-    row = Usage(
+    row = prepared.new(
+        Usage,
         request_id=request_id,
         conversation_id=submission.conversation_id,
         submission_id=submission.pk,

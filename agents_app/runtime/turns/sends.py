@@ -72,19 +72,20 @@ def accept(
         if policy != "queue":
             plan.update(_supersede(agent, conversation, queue, plan["messages"], policy))
         delay = agent.debounce_seconds if policy == "debounce" else 0
-        submission = Submission(
-            conversation=conversation,
+        submission = prepared.new(
+            Submission,
             submission_id=new_id(),
             request_id=request.request_id,
             source=visitors.source_of(user),
             typed=True,
-            user=user if user.is_authenticated else None,
             body=request.body,
             language=request.language,
             claimable_at=from_now(delay),
             **plan,
         )
-        submission.accepted = True
+        submission.conversation, submission.accepted = conversation, True
+        if user.is_authenticated:
+            submission.user = user
         conversation.bump_version("history")
         if run_here and is_idle and not conversation.is_handed_over:
             claim = starting.claim_new(agent, conversation, submission)

@@ -121,9 +121,9 @@ def begin(agent: AgentLike, conversation: Conversation, submission: Submission) 
 
 def _prepare(conversation: Conversation, submission: Submission) -> Json | str | None:
     """Returns the message to extend, or the reason to skip the turn, or None for a new reply."""
-    messages = conversation.messages
     if submission.action in (Action.APPEND, Action.COMPUTE):
         return None
+    messages = conversation.messages
     if submission.action == Action.CATCH_UP:
         return _prepare_catch_up(conversation, submission)
     if submission.action == Action.CONTINUE:
