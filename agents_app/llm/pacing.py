@@ -33,6 +33,10 @@ class Pacer:
     def reads_per_second(self) -> float:
         return min(max(READS_PER_SECOND, self._streams / LONGEST_GAP), MAX_READS_PER_SECOND)
 
+    @property
+    def paced_streams(self) -> int:
+        return max(self._streams - UNPACED_STREAMS, 0)
+
     def join(self) -> asyncio.Future[None] | None:
         """Counts a stream that waits for text, until `leave`. Among many, it must await the future."""
         self._streams += 1

@@ -11,12 +11,15 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from agents_app.llm import pacing
 from agents_app.runtime.process import db, event_loop, outages, priority
 
 T = TypeVar("T")
 
 MAX_STEPS = 64
 MAX_SECONDS = 0.1  # Then the rest wait for the next commit. On SQLite every stream waits for this one.
+# From one commit's start to the next, among many streams. Steps take less CPU together than one by one.
+PAUSE_PER_STREAM = 0.0004
 MAX_BACKGROUND_STEPS = 4
 LOCK_TIMEOUT_MS = 20  # The whole group waits this long. A step that needs longer is retried on its own.
 
@@ -80,7 +83,10 @@ class _Writer:
             while waiting := len(self._ahead) + len(self._others):
                 group = ((self._ahead or self._others).popleft() for _ in range(min(waiting, MAX_STEPS)))
                 if wanted := [entry for entry in group if not entry.outcome.cancelled()]:
+                    began = time.monotonic()
                     await self._commit(wanted)
+                    if pause := min(pacing.pacer().paced_streams * PAUSE_PER_STREAM, MAX_SECONDS):
+                        await asyncio.sleep(began + pause - time.monotonic())
         finally:
             self._running = False
 
