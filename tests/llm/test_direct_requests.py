@@ -1,5 +1,6 @@
 """After its first, a request to OpenAI's APIs goes past the SDK, and ends as one through it does."""
 
+import asyncio
 import json
 import logging
 from functools import wraps
@@ -12,7 +13,7 @@ from openai.resources.responses import AsyncResponses
 
 from agents_app.llm.transport import Transport
 from tests.llm.asking import ask, built_by_site, named
-from tests.llm.standins.raw import END, RawServer, frames, head, sending
+from tests.llm.standins.raw import END, RawServer, chunked, frames, head, sending
 
 
 @pytest.fixture(params=["openai", "openai-chat"])
@@ -42,6 +43,20 @@ def answering(status, *headers, body="{}"):
 async def test_only_the_first_request_goes_through_httpx(raw, provider, fine, through_httpx):
     assert [(await ask(named(provider, raw.url))).text for _ in range(3)] == ["Fine."] * 3
     assert (len(raw.heads), len(through_httpx)) == (3, 1)
+
+
+async def test_a_body_that_ends_after_its_last_event_is_read_to_the_end(raw, provider, fine, monkeypatch):
+    async def answer(reader, writer):
+        connections.add(writer)
+        writer.write(b"".join([head(), *frames(provider), chunked(b"data: [DONE]\n\n")]))
+        await asyncio.sleep(0.05)
+        writer.write(END)
+        return True
+
+    monkeypatch.setattr("openai._streaming_cleanup._DRAIN_TIMEOUT", 30)
+    raw.answer, connections = answer, set()
+    assert [(await ask(named(provider, raw.url))).text for _ in range(3)] == ["Fine."] * 3
+    assert len(connections) == 1
 
 
 REFUSAL = json.dumps({"error": {"message": "No.", "type": "invalid_request_error", "code": "unwise"}})

@@ -8,6 +8,7 @@ from random import Random
 
 import pytest
 from pydantic_ai.exceptions import ModelConnectionError, ModelRequestTimeout
+from pydantic_ai.messages import InstructionPart
 from pydantic_ai.models import ModelRequestParameters
 
 from agents_app.llm import tool_schemas
@@ -181,6 +182,23 @@ async def test_an_opening_event_is_left_out_only_if_it_says_nothing(raw, kind):
     assert recognise(frame(rest[0]).strip()).makes_needless(frame(with_more(first, kind))) == (kind is None)
 
 
+@pytest.mark.parametrize("first", ["It ", "\n\n"])
+async def test_opening_text_that_comes_together_is_read_as_the_sdk_reads_it(raw, first):
+    """Pydantic AI drops this model's leading space."""
+    opening, *last = APIS["ollama"]().events([])
+    texts = ({**opening, "choices": [{"index": 0, "delta": {"content": t}}]} for t in (first, "ships", "."))
+    raw.answer = sending(head() + chunked(b"".join(map(frame, [opening, *texts, *last]))) + END)
+    expected = await ask(built_by_site("ollama", raw.url, "qwen3"))
+    assert expected.text == f"{first}ships.".lstrip()
+    assert outcome(await ask(named("ollama", raw.url, "qwen3"))) == outcome(expected)
+
+
+async def test_opening_text_that_comes_together_is_one_event_for_pydantic_ai(raw, translated):
+    raw.answer = sending(b"".join([head(), *frames("openai-chat", "word " * 50, 5), END]))
+    await ask(named("openai-chat", raw.url))
+    assert translated[0].part.content == "word " * 50
+
+
 async def test_the_text_of_one_read_is_one_chunk(raw, provider):
     raw.answer = sending(b"".join([head(), *frames(provider, "word " * 50, 5), END]))
     assert (await ask(named(provider, raw.url))).deltas == ["word " * 50]
@@ -235,3 +253,24 @@ def test_huge_tools_are_not_kept_for_later_requests():
     model = build_model(named("ollama", "http://127.0.0.1:1"))
     assert is_kept("Find an order.")
     assert not is_kept("x" * 200_000)
+
+
+def test_a_request_is_prepared_again_only_if_it_differs():
+    def prepared(instructions):
+        parameters = ModelRequestParameters(
+            function_tools=tool_schemas.definitions([LOOK_UP]),
+            instruction_parts=[InstructionPart(instructions)],
+        )
+        result = model.prepare_request(settings, parameters)
+        assert result == usual.prepare_request(settings, parameters)
+        return result[1]
+
+    model, usual = (
+        build_model(named("ollama", "http://127.0.0.1:1")),
+        built_by_site("ollama", "http://127.0.0.1:1"),
+    )
+    settings = {"max_tokens": 10, "thinking": False}
+    assert prepared("Be brief.") is prepared("Be brief.")
+    assert prepared("Be brief.") is not (kind := prepared("Be kind."))
+    settings["max_tokens"] = 20
+    assert prepared("Be kind.") is not kind

@@ -111,6 +111,20 @@ def test_update_writes_what_the_orm_writes(turns):
     assert list(Submission.objects.values().filter(pk__in=[row.pk for row in others])) == untouched
 
 
+def test_new_gives_the_row_that_the_model_would(conversation):
+    given = {"conversation_id": conversation.pk, "created_at": timezone.now()}
+    rows = [prepared.new(Submission, submission_id=name, request_id=name, **given) for name in "ab"]
+    assert rows[0].messages is not rows[1].messages
+    assert (rows[0].pk, rows[0]._state.adding) == (None, True)
+    prepared.insert(rows[0])
+    rows[1].save()
+    usual = Submission.objects.create(submission_id="c", request_id="c", **given)
+    own = ("id", "submission_id", "request_id", "claimable_at")
+    assert [columns(row, *own) for row in rows] == [columns(usual, *own)] * 2
+    with pytest.raises(TypeError, match="'conversation'"):
+        prepared.new(Submission, conversation=conversation)
+
+
 def test_insert_gives_one_row_its_key_and_its_defaults(conversation):
     fields = {"error": "%s 100%", "body": {"%": None}, "metadata": None, "created_at": timezone.now()}
     ours, theirs = turn(conversation, "ours", **fields), turn(conversation, "theirs", **fields)

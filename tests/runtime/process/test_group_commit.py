@@ -14,13 +14,14 @@ from django.db.models import Count, Min
 from agents_app import Agent, access
 from agents_app.exceptions import LeaseLost
 from agents_app.inbound import sending
+from agents_app.llm import pacing
 from agents_app.models import ChunkBatch, Conversation, Submission
 from agents_app.runtime.conversations.locking import lock_conversation
 from agents_app.runtime.process import db, event_loop, group_commit
 from agents_app.runtime.turns import chunk_log
 from agents_app.wire.requests import ChatRequest
 from tests.support.processes import until
-from tests.support.runner import on_runner_loop, texts
+from tests.support.runner import on_runner_loop, skip_ahead, texts
 
 
 def together(*steps):
@@ -58,6 +59,24 @@ def test_a_group_that_runs_out_of_time_leaves_the_rest_in_order(local, monkeypat
     story = []
     assert together(*(creating(name, story) for name in "abc")) == ["a", "b", "c"]
     assert story == [f"{what} {name}" for name in "abc" for what in ("wrote", "committed")]
+
+
+def test_among_many_streams_steps_gather_for_the_next_commit(local, monkeypatch):
+    async def one_by_one():
+        await group_commit.write(creating("a", story))
+        second = asyncio.ensure_future(group_commit.write(creating("b", story)))
+        await asyncio.wait([second], timeout=0.2)
+        return second, asyncio.ensure_future(group_commit.write(creating("c", story)))
+
+    story = []
+    with monkeypatch.context() as busy:
+        busy.setattr(pacing.Pacer, "paced_streams", 10**6)
+        busy.setattr(group_commit, "MAX_SECONDS", 20)
+        steps = on_runner_loop(one_by_one)
+        busy.setattr(pacing.Pacer, "paced_streams", 0)
+        skip_ahead(20)
+        on_runner_loop(lambda: asyncio.wait(steps))
+    assert story == ["wrote a", "committed a", "wrote b", "wrote c", "committed b", "committed c"]
 
 
 def test_a_turn_ends_ahead_of_those_that_wait_to_start(local, monkeypatch):
