@@ -86,8 +86,9 @@ class EventStream(httpx2.AsyncByteStream):
         else:
             self._given = recognise(event)
         # Pydantic AI may drop leading space that comes by itself.
-        if (given := self._given) and not given.text.isspace() and (more := self.text_at_hand()):
-            self._held, self._given = [], given._replace(text=given.text + more)
+        if (given := self._given) and not given.text.isspace() and self.text_at_hand():
+            self._given = given._replace(text="".join([given.text, *self._held]))
+            self._held = []  # The SDK gets it now, and the turn from the SDK.
             return given.like(event, self._given.text)
         return event
 

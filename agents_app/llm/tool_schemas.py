@@ -35,7 +35,9 @@ class _ToolSet(list[ToolDefinition]):
 
 def definitions(tools: Sequence[Json]) -> list[ToolDefinition]:
     text = json.dumps(list(tools), ensure_ascii=False)
-    return list(_definitions(text)) if len(text) > MAX_KEPT_LENGTH else _kept_definitions(text)
+    if len(text) > MAX_KEPT_LENGTH:
+        return list(_definitions(text))  # Nothing is cached for a plain list.
+    return _kept_definitions(text)
 
 
 def _definitions(text: str) -> _ToolSet:
@@ -70,12 +72,13 @@ def keep_adapted_schemas(model: Any) -> None:
 def keep_prepared_request(model: Any) -> None:
     """An agent's requests mostly differ in their messages alone."""
     prepare: Prepare = model.prepare_request
-    latest: LRUCache[int, tuple[object, Prepared]] = LRUCache(KEPT_REQUESTS)  # For each set of tools.
+    latest: LRUCache[int, tuple[object, Prepared]] = LRUCache(KEPT_REQUESTS)  # By the id of their tools.
 
     def prepare_once(model_settings: Any, model_request_parameters: ModelRequestParameters) -> Prepared:
         if not isinstance(tools := model_request_parameters.function_tools, _ToolSet):
             return prepare(model_settings, model_request_parameters)
-        asked = repr(model_settings), model_request_parameters
+        # The text tells 1 from True. The copy tells if a value that the result shares has changed since.
+        asked = repr(model_settings), copy(model_settings), model_request_parameters
         if not (kept := latest.get(id(tools))) or kept[0] != asked:
             kept = latest[id(tools)] = asked, prepare(model_settings, model_request_parameters)
         settings, parameters = kept[1]

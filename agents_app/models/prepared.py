@@ -231,7 +231,7 @@ def new(model: type[M], /, **fields: Any) -> M:
 
 
 def _instance(model: type[M], values: Any, stored_in: str | None = None) -> M:
-    """Made as unpickling makes one. `__init__` would take longer than the statement."""
+    """As unpickling does it, without `__init__` or `from_db`. Those would take longer than the statement."""
     row = model.__new__(model)
     vars(row).update(values, _state=ModelState())
     if stored_in:

@@ -41,6 +41,14 @@ async def test_each_request_is_the_one_that_the_sdk_would_send(raw, provider):
         assert sent(raw) == expected
 
 
+async def test_a_setting_that_is_changed_in_place_reaches_no_other_request(raw, provider):
+    raw.answer = sending(head(), *frames(provider), END)
+    await ask(named(provider, raw.url), settings={"extra_body": (shared := {"shop": "north"})})
+    shared["shop"] = "south"
+    await ask(named(provider, raw.url), settings={"extra_body": {"shop": "north"}})
+    assert json.loads(raw.bodies[-1])["shop"] == "north"
+
+
 async def test_an_expired_cookie_and_a_replaced_key_are_not_sent(raw, provider):
     raw.answer = sending(head("Set-Cookie: visit=1; Max-Age=1000"), *frames(provider), END)
     model = get_model(named(provider, raw.url))

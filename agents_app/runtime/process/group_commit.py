@@ -1,6 +1,7 @@
 """One transaction for the short steps that this process's turns are waiting to write.
 
-A step that comes alone is committed at once. Those that come during a commit share the next one.
+A step that comes alone is committed at once. Those that come during a commit share the next one. Among many
+streams the next one waits a little, because steps take less CPU together than one by one.
 """
 
 import asyncio
@@ -18,8 +19,7 @@ T = TypeVar("T")
 
 MAX_STEPS = 64
 MAX_SECONDS = 0.1  # Then the rest wait for the next commit. On SQLite every stream waits for this one.
-# From one commit's start to the next, among many streams. Steps take less CPU together than one by one.
-PAUSE_PER_STREAM = 0.0004
+PAUSE_PER_STREAM = 0.0004  # Seconds from one commit's start to the next, up to `MAX_SECONDS` in all.
 MAX_BACKGROUND_STEPS = 4
 LOCK_TIMEOUT_MS = 20  # The whole group waits this long. A step that needs longer is retried on its own.
 
@@ -80,15 +80,24 @@ class _Writer:
 
     async def _run(self) -> None:
         try:
-            while waiting := len(self._ahead) + len(self._others):
-                group = ((self._ahead or self._others).popleft() for _ in range(min(waiting, MAX_STEPS)))
-                if wanted := [entry for entry in group if not entry.outcome.cancelled()]:
-                    began = time.monotonic()
-                    await self._commit(wanted)
-                    if pause := min(pacing.pacer().paced_streams * PAUSE_PER_STREAM, MAX_SECONDS):
-                        await asyncio.sleep(began + pause - time.monotonic())
+            while self._ahead or self._others:
+                began, is_full = time.monotonic(), len(self._ahead) + len(self._others) > MAX_STEPS
+                if group := [entry for entry in self._take_group() if not entry.outcome.cancelled()]:
+                    await self._commit(group)
+                is_behind = is_full or not all(entry.outcome.done() for entry in group)
+                if (streams := pacing.pacer().paced_streams) and not is_behind:
+                    await asyncio.sleep(
+                        began + min(streams * PAUSE_PER_STREAM, MAX_SECONDS) - time.monotonic()
+                    )
         finally:
             self._running = False
+
+    def _take_group(self) -> list[_Entry]:
+        """One of the others comes first, so that they are never shut out."""
+        group = [self._others.popleft()] if self._others else []
+        while len(group) < MAX_STEPS and (queue := self._ahead or self._others):
+            group.append(queue.popleft())
+        return group
 
     async def _commit(self, group: list[_Entry]) -> None:
         results: list[Any] = []

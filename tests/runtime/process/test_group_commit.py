@@ -79,17 +79,40 @@ def test_among_many_streams_steps_gather_for_the_next_commit(local, monkeypatch)
     assert story == ["wrote a", "committed a", "wrote b", "wrote c", "committed b", "committed c"]
 
 
+def test_among_many_streams_a_backlog_and_a_failure_wait_for_nothing(local, monkeypatch):
+    def failing():
+        raise ValueError
+
+    monkeypatch.setattr(pacing.Pacer, "paced_streams", 10**6)
+    monkeypatch.setattr(group_commit, "MAX_SECONDS", 100)  # Longer than `together` waits.
+    monkeypatch.setattr(group_commit, "MAX_STEPS", 2)
+    monkeypatch.setattr(group_commit, "_writer", event_loop.one_per_loop(group_commit._Writer))
+    assert together(int, int, failing, int) == [0, 0, ValueError, 0]
+    skip_ahead(100)
+
+
+def test_running_turns_leave_room_in_each_commit_for_one_that_starts(local, monkeypatch):
+    async def write_all():
+        running = [group_commit.write(creating(name, story), ahead=True) for name in "abcd"]
+        await asyncio.gather(*running, group_commit.write(creating("new", story)))
+
+    monkeypatch.setattr(group_commit, "MAX_STEPS", 2)
+    story = []
+    on_runner_loop(write_all)
+    assert story.index("committed new") < story.index("wrote c")
+
+
 def test_a_turn_ends_ahead_of_those_that_wait_to_start(local, monkeypatch):
     class Brief(Agent):
         async def on_chat_message(self, turn):
             yield "Done."
-            starts.extend(event_loop.submit(group_commit.write(status)) for _ in range(100))
+            starts.extend(event_loop.submit(group_commit.write(status)) for _ in range(200))
             await asyncio.wrap_future(starts[0])
 
     def status():
         return Submission.objects.get().status
 
-    monkeypatch.setattr(group_commit, "MAX_STEPS", 1)
+    monkeypatch.setattr(group_commit, "MAX_STEPS", 2)
     starts = []
     assert Brief("c").save_messages("Hello").text == "Done."
     seen = [start.result(30) for start in starts]
