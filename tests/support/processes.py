@@ -140,7 +140,8 @@ class Process:
 
     def send(self, number):
         if self.popen.poll() is None:
-            os.killpg(self.popen.pid, number)
+            with suppress(ProcessLookupError):  # A fork is gone a moment before `poll` hears of it.
+                os.killpg(self.popen.pid, number)
         if number == signal.SIGSTOP:  # Threads run on for a moment, and might take a lock.
             until(lambda: set(thread_states(self.popen.pid)) <= {"T", "Z"}, "the process to stop")
 
