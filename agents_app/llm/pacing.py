@@ -40,7 +40,7 @@ class Pacer:
     def join(self) -> asyncio.Future[None] | None:
         """Counts a stream that waits for text, until `leave`. Among many, it must await the future."""
         self._streams += 1
-        if self._streams <= UNPACED_STREAMS:
+        if not self.paced_streams:
             return None
         self._queue.append(future := asyncio.Future[None]())
         if self._task is None or self._task.done():

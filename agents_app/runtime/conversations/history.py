@@ -74,14 +74,17 @@ def _upsert(conversation: Conversation, messages: Sequence[Json], typed: bool, a
 
 
 def _row(conversation: Conversation, message: Json, typed: bool, as_note: bool) -> Message:
-    fields = {
-        "message_id": message["id"],
-        "data": message,
-        "role": message["role"],
-        "internal": is_internal(message),
-    }
-    fields["is_note"] = as_note and fields["internal"] and fields["role"] == "user"
-    return prepared.new(Message, conversation_id=conversation.pk, typed=typed, **fields)
+    internal = is_internal(message)
+    return prepared.new(
+        Message,
+        conversation_id=conversation.pk,
+        message_id=message["id"],
+        data=message,
+        role=message["role"],
+        typed=typed,
+        internal=internal,
+        is_note=as_note and internal and message["role"] == "user",
+    )
 
 
 def cut(conversation: Conversation, *, from_pk: int = 0) -> None:

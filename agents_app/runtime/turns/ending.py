@@ -174,8 +174,8 @@ def _store_reply(
         if has_chunks:
             last.append(dumps(chunk))
     if last:
-        batch = {"submission_id": submission.pk, "end": stored + len(last), "lines": "\n".join(last)}
-        prepared.insert(prepared.new(ChunkBatch, **batch))
+        lines, length = "\n".join(last), stored + len(last)
+        prepared.insert(prepared.new(ChunkBatch, submission_id=submission.pk, end=length, lines=lines))
     if (kept := reply.message if keep and reply.has_output else None) != submission.reply:
         submission.reply = kept
         prepared.update(Submission, {"id": submission.pk}, reply=kept)
