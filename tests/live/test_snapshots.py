@@ -8,7 +8,8 @@ from tests.site.agents import ProbeChat
 
 @pytest.fixture(scope="module")
 def own_web(start_web):
-    web = start_web(LIVE_TURNS_IN_WEB=True)
+    # A poll that comes between a commit and its event reads the database, and so sends a spare snapshot.
+    web = start_web(LIVE_TURNS_IN_WEB=True, POLL_SECONDS=3600)
     yield web
     web.kill()
 
