@@ -17,6 +17,7 @@ from django.db.models.expressions import BaseExpression, RawSQL
 from django.db.models.query import FlatValuesListIterable, ModelIterable
 from django.db.models.sql import InsertQuery, UpdateQuery
 
+from agents_app.models import cursors
 from agents_app.models.base import alias
 from agents_app.models.sql import INSERT_UNDER, PARENT_PK
 
@@ -56,27 +57,6 @@ class _Parameter:
         self.index = index
 
 
-def cursor_of(connection: Any) -> Any:
-    """Django's cursor. On a connection with a `prepare_threshold`, PostgreSQL keeps its plans."""
-    driver = connection.connection
-    if getattr(driver, "prepare_threshold", None) is None:
-        cursor = connection.cursor()
-        if connection.vendor == "sqlite":
-            cursor.cursor.convert_query = _with_question_marks
-        return cursor
-    usual, driver.cursor_factory = driver.cursor_factory, connection.Database.Cursor
-    try:
-        return connection.cursor()
-    finally:
-        driver.cursor_factory = usual
-
-
-@lru_cache(1024)
-def _with_question_marks(sql: str, *, param_names: None) -> str:
-    """SQLite's placeholders. Django would search the statement for them anew each time."""
-    return sql % (("?",) * sql.replace("%%", "").count("%s"))
-
-
 def _with_constants(using: str, sql: str, parameters: Sequence[Any]) -> tuple[str, list[int]]:
     """The statement with its constants spelled out, so that one plan can use partial indexes for all calls.
 
@@ -111,9 +91,7 @@ class _Select:
             self._make = lambda row: row[0]
 
     def run(self, connection: Any, values: Sequence[Any]) -> list[Any]:
-        with cursor_of(connection) as cursor:
-            cursor.execute(self._sql, _bind(self._parameters, values))
-            rows = cursor.fetchall()
+        rows = cursors.fetch(connection, self._sql, _bind(self._parameters, values))
         if self._converters:
             rows = self._compiler.apply_converters(rows, self._converters)
         return list(map(self._make, rows))
@@ -163,17 +141,13 @@ def padded(items: list[Any], filler: Any) -> list[Any]:
 def fetch(sql: str, values: Sequence[Any]) -> list[Any]:
     """The rows of a statement from `models.sql`. It takes the values that a `select` does, but no lists."""
     connection = connections[alias()]
-    with cursor_of(connection) as cursor:
-        cursor.execute(sql, [_adapted(value, connection) for value in values])
-        return list(cursor.fetchall())
+    return cursors.fetch(connection, sql, [_adapted(value, connection) for value in values])
 
 
 def execute(sql: str, values: Sequence[Any]) -> int:
     """As `fetch`, but gives the number of rows that the statement changed."""
     connection = connections[alias()]
-    with cursor_of(connection) as cursor:
-        cursor.execute(sql, [_adapted(value, connection) for value in values])
-        return int(cursor.rowcount)
+    return cursors.execute(connection, sql, [_adapted(value, connection) for value in values])
 
 
 def _adapted(value: Any, connection: Any) -> Any:
@@ -199,9 +173,8 @@ def update_each(model: type[models.Model], changes: Sequence[tuple[dict[str, Any
     count = 0
     for shape, rows in by_shape.items():
         sql, parameters, kinds = _update(using, model, *shape)
-        with cursor_of(connection) as cursor:
-            _execute(cursor, sql, [_bind(parameters, _for_database(connection, kinds, row)) for row in rows])
-            count += cursor.rowcount
+        bound = (_bind(parameters, _for_database(connection, kinds, row)) for row in rows)
+        count += cursors.execute(connection, sql, *bound)
     return count
 
 
@@ -209,16 +182,8 @@ def update_in(model: type[models.Model], name: str, among: list[Any], /, **field
     """As `model.objects.filter(name__in=among).update(**fields)`, for a list that is not empty."""
     connection, among = connections[using := alias()], padded(among, among[-1])
     sql, parameters, kinds = _update_in(using, model, name, len(among), _columns(fields))
-    with cursor_of(connection) as cursor:
-        cursor.execute(sql, _bind(parameters, _for_database(connection, kinds, [*among, *fields.values()])))
-        return int(cursor.rowcount)
-
-
-def _execute(cursor: Any, sql: str, rows: list[list[Any]]) -> None:
-    if len(rows) > 1:
-        cursor.executemany(sql, rows)
-    else:
-        cursor.execute(sql, rows[0])
+    values = _for_database(connection, kinds, [*among, *fields.values()])
+    return cursors.execute(connection, sql, _bind(parameters, values))
 
 
 def new(model: type[M], /, **fields: Any) -> M:
@@ -251,13 +216,14 @@ def insert(*rows: models.Model, ignore_conflicts: bool = False) -> None:
     )
     single = len(rows) == 1
     sql, parameters, kinds = _insert(using, model, expressions, single, ignore_conflicts)
-    with cursor_of(connection) as cursor:
-        _execute(cursor, sql, [_bind(parameters, _for_database(connection, kinds, row)) for row in values])
-        if single and (inserted := cursor.fetchall()):
-            [(rows[0].pk,)] = inserted
-            rows[0]._state.adding, rows[0]._state.db = False, using
-            for name, _ in expressions:  # Its value is read when it is first asked for.
-                delattr(rows[0], name)
+    bound = [_bind(parameters, _for_database(connection, kinds, row)) for row in values]
+    if not single:
+        cursors.execute(connection, sql, *bound)
+    elif inserted := cursors.fetch(connection, sql, *bound):
+        [(rows[0].pk,)] = inserted
+        rows[0]._state.adding, rows[0]._state.db = False, using
+        for name, _ in expressions:  # Its value is read when it is first asked for.
+            delattr(rows[0], name)
 
 
 def insert_under(
@@ -280,10 +246,8 @@ def insert_under(
         using, key, parent, len(arguments), model, _columns(given), **shape
     )
     values = [*arguments, *_for_database(connection, kinds, list(given.values()))]
-    with cursor_of(connection) as cursor:
-        cursor.execute(sql, _bind(parameters, values))
-        if not (inserted := cursor.fetchall()):
-            return None
+    if not (inserted := cursors.fetch(connection, sql, _bind(parameters, values))):
+        return None
     known = {name: v for name, v in (constants | given).items() if not isinstance(v, BaseExpression)}
     known[names[0]], known[key] = inserted[0]
     return _instance(model, known, using)

@@ -64,6 +64,7 @@ PARENT_PK = "found.pk"
 
 # Django has no API for these.
 SET_FOR_TRANSACTION = "set_config(%s, %s, true)"
+SET_FOR_SESSION = "set_config(%s, %s, false)"
 SET_BUSY_TIMEOUT = "PRAGMA busy_timeout = {:d}"
 BACKEND_PID = "SELECT pg_backend_pid()"
 # Shared, so that a process's new connection need not wait for its broken one to close.

@@ -80,6 +80,7 @@ async def _finish_writes():
     """A write outlives its cancelled task. If pytest-django then blocks it, its transaction never ends."""
     all_idle = threading.Barrier(db._writers(), timeout=30)
     await asyncio.gather(*(db.write_once(all_idle.wait) for _ in range(all_idle.parties)))
+    await db._on_thread("write-group", lambda: None)
 
 
 @pytest.fixture

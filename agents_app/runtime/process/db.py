@@ -13,7 +13,7 @@ from asgiref.sync import sync_to_async
 from django.db import Error, OperationalError, connections, transaction
 
 from agents_app.conf import conf
-from agents_app.models import prepared, sql
+from agents_app.models import sql
 from agents_app.models.base import alias
 from agents_app.runtime.process import compat, db_connections, db_threads, outages, priority
 from agents_app.runtime.process.db_connections import LOCK_TIMEOUT_MS, reconnecting
@@ -85,6 +85,23 @@ async def write_once(step: Callable[[], T]) -> T:
     return await _on_thread("write", step)
 
 
+async def write_group(steps: Callable[[], T], *, lock_timeout_ms: int) -> T:
+    """Run a group commit's transaction, and do not repeat it.
+
+    On PostgreSQL these have a thread of their own, so that its session can keep their limits.
+    """
+    purpose = "write" if _writers() == 1 else "write-group"
+    return await _on_thread(purpose, partial(_group, steps, lock_timeout_ms))
+
+
+def _group(steps: Callable[[], T], lock_timeout_ms: int) -> T:
+    connection, limits = connections[alias()], _limits(lock_timeout=str(lock_timeout_ms))
+    if connection.vendor == "postgresql" and db_connections.set_for_session(connection, limits):
+        with atomic():
+            return steps()
+    return _transact(steps, lock_timeout_ms)
+
+
 async def read(step: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     return await _run("read", partial(step, *args, **kwargs))
 
@@ -141,10 +158,11 @@ def release_locks_if_frozen(**more: str) -> None:
     """Have PostgreSQL end this transaction if it idles for a lease, unless the site opened it."""
     connection = connections[alias()]
     if connection.vendor == "postgresql" and len(connection.atomic_blocks) == 1:
-        limits = {"idle_in_transaction_session_timeout": str(int(conf().LEASE_SECONDS * 1000)), **more}
-        with prepared.cursor_of(connection) as cursor:
-            calls = ", ".join([sql.SET_FOR_TRANSACTION] * len(limits))
-            cursor.execute(f"SELECT {calls}", [part for limit in limits.items() for part in limit])
+        db_connections.set_for_transaction(connection, _limits(**more))
+
+
+def _limits(**more: str) -> dict[str, str]:
+    return {"idle_in_transaction_session_timeout": str(int(conf().LEASE_SECONDS * 1000)), **more}
 
 
 @contextmanager
@@ -182,7 +200,7 @@ def _on_thread(purpose: str, step: Callable[[], T]) -> asyncio.Future[T]:
 
 
 def _pool(purpose: str) -> Executor:
-    size = _writers() if purpose == "write" else READERS
+    size = {"write": _writers(), "write-group": 1}.get(purpose, READERS)
     return db_threads.pool(f"agents-{purpose}", size, db_connections.set_up_thread)
 
 

@@ -10,7 +10,7 @@ from django.db import Error, connections, reset_queries
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 
-from agents_app.models import sql
+from agents_app.models import cursors, sql
 from agents_app.models.base import alias
 from agents_app.runtime.process import outages
 
@@ -22,6 +22,8 @@ USES_BEFORE_PREPARING = 20
 _may_prepare: WeakSet[Any] = WeakSet()
 _uses: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
 _prepared_on: WeakSet[Any] = WeakSet()
+_session_settings: WeakKeyDictionary[Any, dict[str, str] | None] = WeakKeyDictionary()
+"""What has been set for each session, or None behind a pooler."""
 _open: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _retired: WeakSet[Any] = WeakSet()
 
@@ -97,6 +99,26 @@ def owns_session(connection: Any) -> bool:
     with connection.cursor() as cursor:
         cursor.execute(sql.BACKEND_PID)
         return bool(cursor.fetchone()[0] == connection.connection.info.backend_pid)
+
+
+def set_for_transaction(connection: Any, values: dict[str, str]) -> None:
+    _set(connection, sql.SET_FOR_TRANSACTION, values)
+
+
+def set_for_session(connection: Any, values: dict[str, str]) -> bool:
+    """Outside a transaction. Returns False, and sets nothing, if other clients may get the session."""
+    connection.ensure_connection()
+    if (driver := connection.connection) not in _session_settings:
+        _session_settings[driver] = {} if owns_session(connection) else None
+    if _session_settings[driver] not in (None, values):
+        _set(connection, sql.SET_FOR_SESSION, values)
+        _session_settings[driver] = values
+    return _session_settings[driver] is not None
+
+
+def _set(connection: Any, call: str, values: dict[str, str]) -> None:
+    calls = ", ".join([call] * len(values))
+    cursors.execute(connection, f"SELECT {calls}", [part for pair in values.items() for part in pair])
 
 
 def reconnecting(step: Callable[[], T]) -> T:

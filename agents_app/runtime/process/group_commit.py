@@ -105,20 +105,18 @@ class _Writer:
 
         def run_all() -> None:
             nonlocal all_ran
-            with db.atomic():
-                db.release_locks_if_frozen(lock_timeout=str(LOCK_TIMEOUT_MS))
-                token, deadline = _in_group.set(True), time.monotonic() + MAX_SECONDS
-                try:
-                    for entry in group:
-                        results.append(entry.step())
-                        if time.monotonic() > deadline:
-                            break
-                finally:
-                    _in_group.reset(token)
-                all_ran = True
+            token, deadline = _in_group.set(True), time.monotonic() + MAX_SECONDS
+            try:
+                for entry in group:
+                    results.append(entry.step())
+                    if time.monotonic() > deadline:
+                        break
+            finally:
+                _in_group.reset(token)
+            all_ran = True
 
         try:
-            await db.write_once(run_all)
+            await db.write_group(run_all, lock_timeout_ms=LOCK_TIMEOUT_MS)
         except asyncio.CancelledError:
             raise
         except BaseException as error:  # `LeaseLost` is not an `Exception`.

@@ -11,7 +11,7 @@ from agents_app.conf import conf
 from agents_app.models import Conversation, Status, Submission, ToolCall
 from agents_app.models.leases import failure
 from agents_app.models.submission import Action
-from agents_app.models.tool_call import AWAITING_ANSWER, CallStatus, calls_concerning
+from agents_app.models.tool_call import AWAITING_ANSWER, CallStatus
 from agents_app.runtime.conversations.events import emit
 from agents_app.runtime.conversations.locking import change_conversation
 from agents_app.runtime.definitions.agents import AgentLike, agent_at
@@ -156,10 +156,12 @@ def queue_continuation(conversation: Conversation, calls: list[ToolCall], reques
     )
 
 
-def close_calls(conversation: Conversation, submission: Submission, reply: Reply) -> list[Json]:
+def close_calls(
+    conversation: Conversation, submission: Submission, reply: Reply, calls: list[ToolCall]
+) -> list[Json]:
     """Fail the calls that an ending turn cuts short, and return the chunks that its reply lacks."""
     chunks: list[Json] = []
-    for call in calls_concerning(submission):
+    for call in calls:
         if submission.status != Status.COMPLETED:
             _fail_unfinished(call, own=call.submission_id == submission.pk)
         if call.message_id == submission.reply_id:

@@ -13,17 +13,19 @@ from django.conf import settings
 
 from agents_app.conf import conf
 from agents_app.exceptions import InvalidInput, LeaseLost, OverBudget, StorageUnavailable
-from agents_app.models import Conversation, Status, Submission
+from agents_app.models import Conversation, Status, Submission, ToolCall
 from agents_app.models.base import from_now
 from agents_app.models.leases import Lease
 from agents_app.models.submission import Action
 from agents_app.runtime.conversations.locking import lock_conversation
 from agents_app.runtime.definitions.abort import Signal, on_abort
 from agents_app.runtime.definitions.agents import Recovery, Turn
+from agents_app.runtime.definitions.tools import Tool
 from agents_app.runtime.execution import context, error_reports, heartbeat, site_context, user_code
 from agents_app.runtime.files import keeping, reading
 from agents_app.runtime.process import db, db_connections, group_commit, outages
 from agents_app.runtime.process.backoff import backoff
+from agents_app.runtime.tools import tool_calls
 from agents_app.runtime.turns import compaction, ending, metering
 from agents_app.runtime.turns.chunk_log import ChunkLog
 from agents_app.runtime.turns.stall_timer import Stalled, StallTimer
@@ -63,6 +65,8 @@ class Attempt:
         self.steps_taken = max(claim.bodies.count('{"type":"start-step"}') - 1, 0)
         self.rejected_outputs = claim.bodies.count(_REJECTED_BODY)
         self.may_have_calls = self.resumed or submission.continuation or submission.action == Action.ANSWER
+        """Whether an earlier attempt or turn may have left tool calls to this one."""
+        self._has_recorded_calls = False
         self.only_tools = claim.only_tools
         self.deferred_write: Callable[[], None] | None = None
         """A write that is committed with the next one, so that it needs no commit of its own."""
@@ -138,6 +142,11 @@ class Attempt:
     async def write_deferred(self) -> None:
         if self.deferred_write:
             await self.write(lambda: None)
+
+    async def record_calls(self, chunks: list[Json], tools: dict[str, Tool]) -> list[ToolCall]:
+        await self.log.flush()  # A recorded call always has its reasoning before it in the log.
+        self._has_recorded_calls = True
+        return await self.write(partial(tool_calls.record, self.agent, self.submission, chunks, tools))
 
     async def announce_wait(self, seconds: float) -> None:
         """Tell clients that the model will not be asked for so long."""
@@ -265,7 +274,13 @@ class Attempt:
         release(Submission.objects.get(pk=self.lease.pk))
 
     def _complete(self, unstored: list[str]) -> None:
-        written = ending.Written(self.reply.message, self.log.stored, unstored, self.reply.finish_reason)
+        written = ending.Written(
+            message=self.reply.message,
+            stored=self.log.stored,
+            unstored=unstored,
+            finish_reason=self.reply.finish_reason,
+            may_have_calls=self.may_have_calls or self._has_recorded_calls,
+        )
         with lock_conversation(self.submission.conversation_id) as conversation:
             ending.complete(self.agent, conversation, copy(self.submission), written)
             compaction.queue_if_due(self.agent, conversation, self.submission)

@@ -7,10 +7,11 @@ from django.db.models import Exists, Q, QuerySet
 from django.utils import timezone
 
 from agents_app.exceptions import IncompleteReply
-from agents_app.models import ChunkBatch, Conversation, Fiber, Status, Submission, prepared
+from agents_app.models import ChunkBatch, Conversation, Fiber, Status, Submission, ToolCall, prepared
 from agents_app.models.fiber import Kind
 from agents_app.models.leases import failure
 from agents_app.models.submission import Action
+from agents_app.models.tool_call import calls_concerning
 from agents_app.runtime.conversations import history
 from agents_app.runtime.conversations.events import emit, emit_all
 from agents_app.runtime.conversations.locking import change_conversation, lock_conversation
@@ -33,6 +34,7 @@ class Written(NamedTuple):
     stored: int
     unstored: list[str]
     finish_reason: str
+    may_have_calls: bool
 
 
 def complete(agent: AgentLike, conversation: Conversation, submission: Submission, written: Written) -> None:
@@ -43,7 +45,8 @@ def complete(agent: AgentLike, conversation: Conversation, submission: Submissio
     outcome = {**failure(""), "finish_reason": written.finish_reason, "reply": written.message}
     submission.finish(Status.COMPLETED, ended_version=conversation.bump_version(), waits_for=None, **outcome)
     reply = Reply(submission.reply_id, written.message)
-    last = _store_reply(agent, conversation, submission, reply, written.stored, written.unstored)
+    calls = calls_concerning(submission) if written.may_have_calls else []
+    last = _store_reply(agent, conversation, submission, reply, calls, written.stored, written.unstored)
     outcomes.record(conversation, submission)
     _record_hook(agent, submission)
     db.after_commit(lambda: bus.deliver(conversation.address, bus.Chunks(stream, written.stored, last)))
@@ -75,11 +78,13 @@ def end(
         bodies = submission.chunk_bodies()
         metering.settle_cut_off(submission, bodies)
         reply = Reply(submission.reply_id, submission.base).replay(bodies)
-        _store_reply(agent, conversation, submission, reply, len(bodies), [], keep=keep_reply)
+        calls = calls_concerning(submission)
+        _store_reply(agent, conversation, submission, reply, calls, len(bodies), [], keep=keep_reply)
         outcomes.record(conversation, submission)
         _record_hook(agent, submission)
     elif submission.action == Action.ANSWER:
-        pending_calls.close_calls(conversation, submission, Reply(submission.reply_id))
+        reply = Reply(submission.reply_id)
+        pending_calls.close_calls(conversation, submission, reply, calls_concerning(submission))
     elif submission.typed:
         if submission.overlapping and status == Status.ABORTED:  # Only the newest send was cancelled.
             history.store(agent, conversation, submission.messages[:-1], typed=True)
@@ -161,6 +166,7 @@ def _store_reply(
     conversation: Conversation,
     submission: Submission,
     reply: Reply,
+    calls: list[ToolCall],
     stored: int,
     unstored: list[str],
     *,
@@ -169,7 +175,7 @@ def _store_reply(
     """Returns the chunks that it adds to the log, which has `stored` already."""
     # The closing chunks go in the log too, so that clients build the same message that is stored.
     last, has_chunks = list(unstored), bool(stored or unstored)
-    for chunk in _closing_chunks(conversation, submission, reply):
+    for chunk in _closing_chunks(conversation, submission, reply, calls):
         reply.apply(chunk)
         if has_chunks:
             last.append(dumps(chunk))
@@ -188,9 +194,11 @@ def _store_reply(
     return last
 
 
-def _closing_chunks(conversation: Conversation, submission: Submission, reply: Reply) -> Iterator[Json]:
+def _closing_chunks(
+    conversation: Conversation, submission: Submission, reply: Reply, calls: list[ToolCall]
+) -> Iterator[Json]:
     yield from reply.closing_chunks()
-    yield from pending_calls.close_calls(conversation, submission, reply)
+    yield from pending_calls.close_calls(conversation, submission, reply, calls)
     yield from reply.cut_off_calls()
 
 

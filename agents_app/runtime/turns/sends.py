@@ -50,13 +50,15 @@ def accept(
     `before_cutting` is called, and may raise, if the request turns out to be an edit or a regenerate.
     """
     with lock_conversation(conversation_pk) as conversation:
-        [(is_repeat, is_idle)] = _is_repeat_and_is_idle(conversation_pk, request.request_id)
+        tail_ids = [message["id"] for message in request.tail] or [""]  # An empty list would give no row.
+        [(is_repeat, any_stored, is_idle)] = _look_up(conversation_pk, request.request_id, tail_ids)
         if is_repeat and (known := turns_named(conversation_pk, request.request_id, field="request_id")):
             known[0].count_duplicate()
             return Receipt(known[0])
         since = conversation.version
         queue = [] if is_idle else _open_turns(conversation_pk)
-        plan = _plan(conversation, request, queue)
+        stored = history.by_id(conversation, tail_ids) if any_stored else {}
+        plan = _plan(conversation, request, stored, queue)
         if plan is None:
             return Receipt(_continue_after_answers(conversation, request))
         limits.admit_send(conversation, user, queue)
@@ -111,10 +113,18 @@ def accept(
 
 
 @prepared.select
-def _is_repeat_and_is_idle(conversation: int, request_id: str) -> QuerySet[Conversation, tuple[bool, bool]]:
-    """Not part of the query that takes the lock, which would not see what was committed during its wait."""
-    known = Submission.objects.filter(conversation=conversation, request_id=request_id)
-    return Conversation.objects.filter(pk=conversation).values_list(Exists(known), IsIdle("pk"))
+def _look_up(
+    conversation: int, request_id: str, message_ids: list[str]
+) -> QuerySet[Conversation, tuple[bool, bool, bool]]:
+    """Whether the request is known, whether any of the messages is, and whether the conversation is idle.
+
+    Not part of the query that takes the lock, which would not see what was committed during its wait.
+    """
+    turns = Submission.objects.filter(conversation=conversation, request_id=request_id)
+    messages = Message.objects.filter(conversation=conversation, message_id__in=message_ids)
+    return Conversation.objects.filter(pk=conversation).values_list(
+        Exists(turns), Exists(messages), IsIdle("pk")
+    )
 
 
 def _open_turns(conversation_pk: int) -> list[Submission]:
@@ -145,7 +155,8 @@ def _is_client_in_sync(agent: AgentLike, request: ChatRequest, claim: starting.C
 def keep(agent: AgentLike, conversation_pk: int, request: ChatRequest, *, user: Any) -> None:
     """Store a request's new user messages, and start no turn."""
     with lock_conversation(conversation_pk) as conversation:
-        unseen = _compare(conversation, request, _open_turns(conversation_pk))[1]
+        stored = history.by_id(conversation, [message["id"] for message in request.tail])
+        unseen = _unseen(conversation, request, stored, _open_turns(conversation_pk))
         if unseen:
             limits.admit_send(conversation, user, [])
         if staff.is_stepping_in(conversation, user):
@@ -153,14 +164,13 @@ def keep(agent: AgentLike, conversation_pk: int, request: ChatRequest, *, user: 
         history.store(agent, conversation, unseen, typed=True)
 
 
-def _compare(
-    conversation: Conversation, request: ChatRequest, queue: list[Submission]
-) -> tuple[dict[str, Message], list[Json]]:
-    """Which of the request's last user messages are stored, and which are new."""
-    stored = history.by_id(conversation, [message["id"] for message in request.tail])
+def _unseen(
+    conversation: Conversation, request: ChatRequest, stored: dict[str, Message], queue: list[Submission]
+) -> list[Json]:
+    """Those of the request's last user messages that are new."""
     waiting = {message["id"] for submission in queue for message in submission.messages}
     replies = {submission.reply_id for submission in queue}
-    return stored, _checked(conversation, request, request.unseen(stored.keys() | waiting | replies))
+    return _checked(conversation, request, request.unseen(stored.keys() | waiting | replies))
 
 
 def _checked(conversation: Conversation, request: ChatRequest, messages: list[Json]) -> list[Json]:
@@ -168,10 +178,11 @@ def _checked(conversation: Conversation, request: ChatRequest, messages: list[Js
     return keeping.in_messages(conversation.pk, checked)
 
 
-def _plan(conversation: Conversation, request: ChatRequest, queue: list[Submission]) -> Json | None:
+def _plan(
+    conversation: Conversation, request: ChatRequest, stored: dict[str, Message], queue: list[Submission]
+) -> Json | None:
     """The fields that say what the turn does, or None if the request brings nothing new."""
-    stored, unseen = _compare(conversation, request, queue)
-    if unseen:
+    if unseen := _unseen(conversation, request, stored, queue):
         return {"action": Action.APPEND, "messages": unseen}
     last = request.last or {"id": ""}
     row = stored.get(last["id"])

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from functools import cached_property, partial
+from functools import cached_property
 
 from agents_app.models import ToolCall
 from agents_app.models.tool_call import calls_concerning
@@ -36,10 +36,8 @@ class TurnTools:
 
     async def run(self, requested: list[Json]) -> AsyncGenerator[Json, None]:
         """Record and run one response's calls, given as `tool-input-available` chunks."""
-        attempt = self._attempt
-        await attempt.log.flush()  # A recorded call always has its reasoning before it in the log.
-        record = partial(tool_calls.record, attempt.agent, self._submission, requested, self._offered.by_name)
-        async with aclosing(self._run_calls(await attempt.write(record))) as chunks:
+        calls = await self._attempt.record_calls(requested, self._offered.by_name)
+        async with aclosing(self._run_calls(calls)) as chunks:
             async for chunk in chunks:
                 yield chunk
 

@@ -150,6 +150,43 @@ def test_a_step_that_spoils_the_commit_itself_fails_alone(local):
     assert together(creating("a", []), dangling, creating("c", [])) == ["a", IntegrityError, "c"]
 
 
+def limits():
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT current_setting('lock_timeout'), current_setting('idle_in_transaction_session_timeout')"
+        )
+        return cursor.fetchone()
+
+
+@pytest.fixture
+def on_group_thread(local):
+    """Calls a function there, outside any transaction. The test gets a new connection, and leaves none."""
+
+    def call(function):
+        return db._pool("write-group").submit(function).result()
+
+    call(lambda: connection.close())
+    yield call
+    call(lambda: connection.close())
+
+
+@pytest.mark.postgres
+def test_a_group_has_its_limits_after_a_change_of_settings_or_of_connection(on_group_thread, settings):
+    for seconds in (7, 9):
+        settings.AGENTS = {**settings.AGENTS, "LEASE_SECONDS": seconds}
+        assert together(limits) == [("20ms", f"{seconds}s")]
+    on_group_thread(lambda: connection.close())
+    assert together(limits) == [("20ms", "9s")]
+
+
+@pytest.mark.postgres
+def test_behind_a_pooler_a_group_leaves_no_limits_to_other_clients(on_group_thread, settings, monkeypatch):
+    monkeypatch.setattr("psycopg.ConnectionInfo.backend_pid", -1)
+    settings.AGENTS = {**settings.AGENTS, "LEASE_SECONDS": 7}
+    assert together(limits) == [("20ms", "7s")]
+    assert on_group_thread(limits) == ("0", "0")
+
+
 @pytest.mark.postgres
 def test_a_step_that_waits_for_a_lock_holds_up_no_other(local, background, gate):
     def blocked():

@@ -11,7 +11,7 @@ from django.db.backends.utils import CursorWrapper
 from agents_app import Agent
 from agents_app.live import hub
 from agents_app.live.routing import route_socket
-from agents_app.runtime.process import event_loop
+from agents_app.runtime.process import event_loop, group_commit
 from agents_app.testing import scripted_model
 from tests.live.visitors import chat_frame, message
 from tests.support.runner import on_runner_loop, texts
@@ -25,7 +25,7 @@ def statements(monkeypatch):
     def executing(self, sql, *arguments):
         if "pg_backend_pid" not in sql and not sql.startswith(("BEGIN", "PRAGMA")):
             is_chunks = "ON CONFLICT (submission_id" in sql
-            sent.append("chunks" if is_chunks else "SET" if "set_config" in sql else sql.split()[0])
+            sent.append("chunks" if is_chunks else sql.split()[0])
         return execute(self, sql, *arguments)
 
     monkeypatch.setattr(CursorWrapper, "_execute", executing)
@@ -36,8 +36,8 @@ def statements(monkeypatch):
 @pytest.mark.parametrize(
     ("earlier", "expected"),
     [
-        (["Welcome."], {"SELECT": 8, "INSERT": 5, "UPDATE": 4, "COMMIT": 2}),
-        ([], {"SELECT": 11, "INSERT": 6, "UPDATE": 4, "SAVEPOINT": 1, "RELEASE": 1, "COMMIT": 2}),
+        (["Welcome."], {"SELECT": 6, "INSERT": 5, "UPDATE": 4, "COMMIT": 2}),
+        ([], {"SELECT": 9, "INSERT": 6, "UPDATE": 4, "SAVEPOINT": 1, "RELEASE": 1, "COMMIT": 2}),
     ],
     ids=["later", "first"],
 )
@@ -58,6 +58,7 @@ def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch
         socket = ApplicationCommunicator(application, scope)
         await socket.send_input({"type": "websocket.connect"})
         await until(lambda frame: frame.get("connect"))
+        await group_commit.write(lambda: None)  # Its connection is set up once.
         statements.clear()
         request = chat_frame(*stored, message("Hello"))
         await socket.send_input({"type": "websocket.receive", "text": json.dumps(request)})
@@ -79,5 +80,4 @@ def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch
         counts = on_runner_loop(converse)
     assert texts(Plain("c")) == [*earlier, "Hello", "Hi."]
     assert counts.pop("chunks") >= 1  # How many depends on when the chunks come.
-    assert counts.pop("SET", 0) == (2 if settings.ON_POSTGRES else 0)
     assert counts == expected

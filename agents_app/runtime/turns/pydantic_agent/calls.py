@@ -130,14 +130,9 @@ class Calls:
                 await self._outlet.show(call)
 
     async def _recorded(self, part: ToolCallPart, tool: Tool | None) -> ToolCall:
-        attempt, name = self._attempt, plain(part.tool_name)[:MAX_ID_LENGTH]
+        name = plain(part.tool_name)[:MAX_ID_LENGTH]
         chunk = {"toolCallId": part.tool_call_id, "toolName": name, "input": arguments_of(part)}
-        tools = {name: tool} if tool else {}
-        [call] = await self._outlet.write(
-            partial(tool_calls.record, attempt.agent, attempt.submission, [chunk], tools)
-        )
-        await self._outlet.show(call)
-        return call
+        return await self._outlet.record_call(chunk, {name: tool} if tool else {})
 
     async def _run(self, call: ToolCall, tool: Tool) -> None:
         attempt = self._attempt

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from typing import Any, TypeVar
 
 from agents_app.models import ToolCall
+from agents_app.runtime.definitions.tools import Tool
 from agents_app.runtime.turns.attempt import Attempt
 from agents_app.wire.reply import Reply
 from agents_app.wire.text import Json
@@ -49,6 +50,12 @@ class Outlet:
         async with self._writing:
             await self._attempt.log.flush()
             return await self._attempt.write(step)
+
+    async def record_call(self, chunk: Json, tools: dict[str, Tool]) -> ToolCall:
+        async with self._writing:
+            [call] = await self._attempt.record_calls([chunk], tools)
+        await self.show(call)
+        return call
 
     def keep_steps(self, count: int | None = None) -> None:
         self.kept_steps = max(self.kept_steps, _steps_in(self.reply.message) if count is None else count)

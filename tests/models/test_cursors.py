@@ -1,0 +1,76 @@
+"""Cursors are kept from one statement to the next, without the data that went through them."""
+
+import tracemalloc
+
+import pytest
+from django.db import DataError, connections
+from django.test.utils import CaptureQueriesContext
+
+from agents_app.models import cursors
+from agents_app.runtime.process import db_connections
+
+pytestmark = pytest.mark.postgres
+
+
+@pytest.fixture
+def connection(transactional_db):
+    """As a runner's thread has it."""
+    connection = connections.create_connection("default")
+    db_connections.prepare_statements(connection)
+    connection.ensure_connection()
+    yield connection
+    connection.close()
+
+
+def kept(connection):
+    return [cursor for _, cursor in cursors._kept_cursors(connection).values()]
+
+
+def test_one_cursor_serves_a_statement_whatever_its_values(connection):
+    statement, values = "SELECT %s", [1, "text", None, 2**40, True, 1]
+    assert cursors.fetch(connection, statement, [0]) == [(0,)]
+    before = kept(connection)
+    assert [cursors.fetch(connection, statement, [value])[0][0] for value in values] == values
+    assert len(before) == 1
+    assert kept(connection) == before
+
+
+def test_a_statement_works_after_its_own_failure_and_on_a_new_connection(connection):
+    assert cursors.fetch(connection, "SELECT 6 / %s", [2]) == [(3,)]
+    with pytest.raises(DataError):
+        cursors.fetch(connection, "SELECT 6 / %s", [0])
+    assert cursors.fetch(connection, "SELECT 6 / %s", [3]) == [(2,)]
+    connection.close()
+    connection.ensure_connection()
+    assert cursors.fetch(connection, "SELECT 6 / %s", [6]) == [(1,)]
+
+
+def test_a_connection_that_fails_its_health_check_is_replaced(connection):
+    cursors.fetch(connection, "SELECT %s", [1])
+    connection.connection.close()
+    connection.health_check_enabled, connection.health_check_done = True, False
+    assert cursors.fetch(connection, "SELECT %s", [2]) == [(2,)]
+
+
+def test_a_kept_cursor_holds_neither_its_rows_nor_large_values(connection):
+    cursors.fetch(connection, "SELECT repeat('x', %s)", [10**6])
+    assert [cursor.pgresult.ntuples for cursor in kept(connection)] == [0]
+    tracemalloc.start()
+    try:
+        assert cursors.fetch(connection, "SELECT length(%s)", ["x" * 10**7]) == [(10**7,)]
+        assert tracemalloc.get_traced_memory()[0] < 10**7
+    finally:
+        tracemalloc.stop()
+
+
+def test_only_so_many_cursors_are_kept(connection):
+    for number in range(cursors.MAX_KEPT + 5):
+        cursors.fetch(connection, f"SELECT {number}", [])
+    assert len(kept(connection)) == cursors.MAX_KEPT
+
+
+def test_djangos_query_log_still_sees_a_statement_that_has_a_kept_cursor(connection):
+    cursors.fetch(connection, "SELECT %s", [1])
+    with CaptureQueriesContext(connection) as queries:
+        cursors.fetch(connection, "SELECT %s", [2])
+    assert len(queries) == 1
