@@ -46,7 +46,6 @@ class _Create:
         self._client = client
         self._resource = resource
         self._event_type = event_type
-        self._stream_type = _Stream if internals.can_build_events(sdk) else openai.AsyncStream
         self._routes: Heads[_Route] = Heads(sdk, client.cookies)
 
     @sensitive_variables()
@@ -65,7 +64,7 @@ class _Create:
         if not (body := plain_json({name: fields[name] for name in route.fields})):
             return await self._through_sdk(**arguments)
         if response := await self._send(exchange, route.endpoint, body):
-            return self._stream_type(cast_to=self._event_type, response=response, client=self._sdk)
+            return _Stream(cast_to=self._event_type, response=response, client=self._sdk)
         try:
             return await self._through_sdk(**arguments)
         finally:
@@ -106,15 +105,15 @@ class _Stream(openai.AsyncStream[Any]):
     """The events are already split. The SDK's own reader takes over from the first that is not ordinary."""
 
     async def __stream__(self) -> AsyncIterator[Any]:
-        events = self.response.stream
+        events, build = self.response.stream, internals.event_builder(self)
         assert isinstance(events, EventStream)
-        while (event := await events.next_event()) is not None:
+        while build and (event := await events.next_event()) is not None:
             if event == b"data: [DONE]" and self.response.extensions["has_arrived"]():
                 return
             if not (data := deltas.object_of(event)) or data.get("error"):
                 events.put_back(event)
                 break
-            yield internals.build_event(self, data)
+            yield build(data=data)
         async with aclosing(cast(AsyncGenerator[Any, None], super().__stream__())) as rest:
             async for item in rest:
                 yield item

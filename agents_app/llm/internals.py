@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 import aiohttp
@@ -42,15 +42,15 @@ def wrap_request_building(model: Any, wrap: Callable[[Any], Any]) -> None:
         _warn(f"{type(model.client).__name__}._build_request", _SLOW_REQUESTS)
 
 
-def can_build_events(sdk: Any) -> bool:
-    """Whether `build_event` works for the streams of this client of OpenAI's."""
-    if not (can := hasattr(sdk, "_process_response_data")):
-        _warn("openai.AsyncOpenAI._process_response_data", _SLOW_REQUESTS)
-    return can
-
-
-def build_event(stream: Any, data: object) -> object:
-    return stream._client._process_response_data(data=data, cast_to=stream._cast_to, response=stream.response)
+def event_builder(stream: Any) -> Callable[..., object] | None:
+    """What a stream of OpenAI's SDK makes an event of its `data` with."""
+    try:
+        return partial(
+            stream._client._process_response_data, cast_to=stream._cast_to, response=stream.response
+        )
+    except AttributeError as error:
+        _warn(f"openai.AsyncStream.{error.name}", _SLOW_REQUESTS)
+        return None
 
 
 def default_client_of(model: Model) -> httpx2.AsyncClient | None:

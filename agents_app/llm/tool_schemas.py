@@ -56,6 +56,7 @@ _kept_definitions = lru_cache(KEPT_TOOL_SETS)(_definitions)
 
 
 def keep_adapted_schemas(model: Any) -> None:
+    """For the requests that `keep_prepared_request` has not seen, such as those with new instructions."""
     adapt: Adapt = model.customize_request_parameters
 
     def adapt_once(parameters: ModelRequestParameters) -> ModelRequestParameters:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from functools import wraps
+from types import SimpleNamespace
 
 import httpx2
 import openai
@@ -11,6 +12,7 @@ import pytest
 from openai.resources.chat import AsyncCompletions
 from openai.resources.responses import AsyncResponses
 
+from agents_app.llm import internals
 from agents_app.llm.transport import Transport
 from tests.llm.asking import ask, built_by_site, named
 from tests.llm.standins.raw import END, RawServer, chunked, frames, head, sending
@@ -43,6 +45,20 @@ def answering(status, *headers, body="{}"):
 async def test_only_the_first_request_goes_through_httpx(raw, provider, fine, through_httpx):
     assert [(await ask(named(provider, raw.url))).text for _ in range(3)] == ["Fine."] * 3
     assert (len(raw.heads), len(through_httpx)) == (3, 1)
+
+
+@pytest.mark.parametrize("renamed", ["_client", "_cast_to"])
+async def test_a_stream_that_lacks_a_private_name_is_left_to_the_sdk(
+    raw, provider, fine, monkeypatch, caplog, renamed
+):
+    def lacking(stream):
+        return SimpleNamespace(**{name: value for name, value in vars(stream).items() if name != renamed})
+
+    builder = internals.event_builder
+    monkeypatch.setattr(internals, "event_builder", lambda stream: builder(lacking(stream)))
+    internals._warn.cache_clear()
+    assert [(await ask(named(provider, raw.url))).text for _ in range(2)] == ["Fine."] * 2
+    assert f"has no openai.AsyncStream.{renamed}" in caplog.text
 
 
 async def test_a_body_that_ends_after_its_last_event_is_read_to_the_end(raw, provider, fine, monkeypatch):

@@ -1,20 +1,18 @@
 """What a plain turn asks of the database, from a socket's frame to its last."""
 
-import json
 from collections import Counter
 
 import pytest
-from asgiref.testing import ApplicationCommunicator
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 
 from agents_app import Agent
 from agents_app.live import hub
-from agents_app.live.routing import route_socket
 from agents_app.runtime.process import event_loop, group_commit
 from agents_app.testing import scripted_model
 from tests.live.visitors import chat_frame, message
 from tests.support.runner import on_runner_loop, texts
+from tests.support.sockets import greeted
 
 
 @pytest.fixture
@@ -46,27 +44,13 @@ def test_the_statements_of_a_plain_turn(local, settings, statements, monkeypatch
         def authorize(self, user, action):
             return True
 
-    async def application(scope, receive, send):
-        await route_socket(None, scope, receive, send)
-
     async def converse():
-        async def until(check):
-            while not check(json.loads((await socket.receive_output(30)).get("text", "{}"))):
-                pass
-
-        scope = {"type": "websocket", "path": "/agents/plain/c", "headers": [], "query_string": b""}
-        socket = ApplicationCommunicator(application, scope)
-        await socket.send_input({"type": "websocket.connect"})
-        await until(lambda frame: frame.get("connect"))
-        await group_commit.write(lambda: None)  # Its connection is set up once.
-        statements.clear()
-        request = chat_frame(*stored, message("Hello"))
-        await socket.send_input({"type": "websocket.receive", "text": json.dumps(request)})
-        await until(lambda frame: frame.get("done"))
-        counts = Counter(statements)
-        await socket.send_input({"type": "websocket.disconnect", "code": 1000})
-        await socket.wait(30)
-        return counts
+        async with greeted("/agents/plain/c") as socket:
+            await group_commit.write(lambda: None)  # Its connection is set up once.
+            statements.clear()
+            await socket.send(chat_frame(*stored, message("Hello")))
+            await socket.until("done")
+            return Counter(statements)
 
     settings.AGENTS = {**settings.AGENTS, "POLL_SECONDS": 3600}
     # These run on timers. So does the poll of a hub that an earlier test has used.
