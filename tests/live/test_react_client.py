@@ -28,8 +28,8 @@ def model(gate):
     return ["--model", f"http://{gate.host}"]
 
 
-def test_the_hooks_work_in_every_scenario(passes):
-    assert passes("conform.mjs") == 21
+def test_the_hooks_work_in_every_scenario(passes, model):
+    assert passes("conform.mjs", *model) == 21
 
 
 def test_overlapping_sends_follow_the_agents_policy(passes, model):

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { openTab } from "./tab.mjs";
-import { Room, nowMs, sleep, textOf, tokensIn, until } from "./target.mjs";
+import { Room, gateAt, nowMs, sleep, textOf, tokensIn, until } from "./target.mjs";
 
 export const last = (tab) => tab.chat.messages.at(-1);
 export const roles = (tab) => tab.chat.messages.map((m) => m.role[0]).join("");
@@ -12,6 +12,18 @@ export const changes = (tab, key) => tab.renders.map((r) => r[key]).filter((v, i
 export const quiet = ({ chat }) => chat.status === "ready" && !chat.isStreaming && !chat.isToolContinuation;
 export const send = (tab, text) => void tab.chat.sendMessage({ text });
 export const reached = (tab, n) => until(`${n} tokens`, () => count(last(tab)) >= n);
+
+/** React merges states that come close together, so the model is held until the tab has shown each. */
+export async function sendAndSeeEachStatus(tab, modelUrl) {
+  const [start, gate] = [gateAt(modelUrl), gateAt(modelUrl)];
+  send(tab, `${gate.prompt} start=${start.name}`);
+  await until("the request to leave", () => tab.chat.status === "submitted");
+  await start.open();
+  await reached(tab, 3);
+  await gate.open();
+  await finished(tab, 6);
+  assert.deepEqual(changes(tab, "status"), ["ready", "submitted", "streaming", "ready"]);
+}
 export const finished = (tab, n) => until(`a finished reply of ${n} tokens`, () => count(last(tab)) >= n && quiet(tab));
 export const digest = (messages) => messages.map((m) => [m.id, m.role, textOf(m), toolPart(m)?.state]);
 

@@ -3,7 +3,7 @@
 //   node use-chat.mjs --url URL --model URL [--only REGEX]
 import assert from "node:assert/strict";
 import { lastAssistantMessageIsCompleteWithApprovalResponses, lastAssistantMessageIsCompleteWithToolCalls } from "ai";
-import { changes, converge, digest, finished, last, on, quiet, reached, runScenarios, send, toolPart } from "./scenarios.mjs";
+import { converge, digest, finished, last, on, quiet, reached, runScenarios, send, sendAndSeeEachStatus, toolPart } from "./scenarios.mjs";
 import { openHttpTab } from "./tab.mjs";
 import { gateAt, readOptions, textOf, until } from "./target.mjs";
 
@@ -19,12 +19,9 @@ async function decide(room, approved, prompt = "tokens=6") {
 
 await runScenarios(options, {
   async "send, regenerate and edit"({ room }) {
-    const [a, gate] = [await openHttpTab(room), gateAt(options.model)];
-    send(a, gate.prompt);
-    await reached(a, 3);
-    await gate.open();
+    const a = await openHttpTab(room);
+    await sendAndSeeEachStatus(a, options.model);
     await converge(room, "ua", a);
-    assert.deepEqual(changes(a, "status"), ["ready", "submitted", "streaming", "ready"]);
     const first = last(a).id;
     await a.chat.regenerate();
     await converge(room, "ua", a);
