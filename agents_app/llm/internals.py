@@ -49,7 +49,7 @@ def event_builder(stream: Any) -> Callable[..., object] | None:
             stream._client._process_response_data, cast_to=stream._cast_to, response=stream.response
         )
     except AttributeError as error:
-        _warn(f"openai.AsyncStream.{error.name}", _SLOW_REQUESTS)
+        _warn(f"{type(error.obj).__name__}.{error.name}", _SLOW_REQUESTS)
         return None
 
 

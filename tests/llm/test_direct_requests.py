@@ -58,7 +58,13 @@ async def test_a_stream_that_lacks_a_private_name_is_left_to_the_sdk(
     monkeypatch.setattr(internals, "event_builder", lambda stream: builder(lacking(stream)))
     internals._warn.cache_clear()
     assert [(await ask(named(provider, raw.url))).text for _ in range(2)] == ["Fine."] * 2
-    assert f"has no openai.AsyncStream.{renamed}" in caplog.text
+    assert f"has no SimpleNamespace.{renamed}" in caplog.text
+
+
+def test_a_client_that_lacks_a_private_name_is_warned_of(caplog):
+    internals._warn.cache_clear()
+    assert internals.event_builder(SimpleNamespace(_client=object())) is None
+    assert "has no object._process_response_data" in caplog.text
 
 
 async def test_a_body_that_ends_after_its_last_event_is_read_to_the_end(raw, provider, fine, monkeypatch):

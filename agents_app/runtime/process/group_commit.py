@@ -43,7 +43,7 @@ async def try_once(step: Callable[[], T], *, ahead: bool = False) -> tuple[T] | 
 
 
 def leave_group() -> None:
-    """Call it in a step that is about to run the site's code, which may be slow. The step restarts alone."""
+    """Call it in a step that is about to do something slow, such as the site's code. It restarts alone."""
     if _in_group.get():
         raise _LeftGroup
 

@@ -64,7 +64,7 @@ class Attempt:
         self.resumed = bool(claim.bodies)
         self.steps_taken = max(claim.bodies.count('{"type":"start-step"}') - 1, 0)
         self.rejected_outputs = claim.bodies.count(_REJECTED_BODY)
-        self.may_have_calls = self.resumed or submission.continuation or submission.action == Action.ANSWER
+        self.may_have_calls = claim.recovered or submission.continuation or submission.action == Action.ANSWER
         """Whether an earlier attempt or turn may have left tool calls to this one."""
         self._has_recorded_calls = False
         self.only_tools = claim.only_tools

@@ -18,7 +18,7 @@ from agents_app.runtime.definitions import visitors
 from agents_app.runtime.definitions.agents import AgentLike
 from agents_app.runtime.execution import bus
 from agents_app.runtime.files import keeping
-from agents_app.runtime.process import db, dispatch
+from agents_app.runtime.process import db, dispatch, group_commit
 from agents_app.runtime.tools import pending_calls
 from agents_app.runtime.turns import ending, handover, staff_sends, starting
 from agents_app.wire.messages import merged, new_id
@@ -53,6 +53,7 @@ def accept(
         tail_ids = [message["id"] for message in request.tail] or [""]  # An empty list would give no row.
         [(is_repeat, any_stored, is_idle)] = _look_up(conversation_pk, request.request_id, tail_ids)
         if is_repeat and (known := turns_named(conversation_pk, request.request_id, field="request_id")):
+            group_commit.leave_group()  # Counting it may wait for the turn's row.
             known[0].count_duplicate()
             return Receipt(known[0])
         since = conversation.version

@@ -20,6 +20,7 @@ from agents_app.runtime.conversations.locking import lock_conversation
 from agents_app.runtime.process import db, event_loop, group_commit
 from agents_app.runtime.turns import chunk_log
 from agents_app.wire.requests import ChatRequest
+from tests.live.visitors import message
 from tests.support.processes import until
 from tests.support.runner import on_runner_loop, skip_ahead, texts
 
@@ -223,6 +224,30 @@ def test_a_slow_authorize_for_an_edit_holds_up_no_other_turn(echo, serving, back
     finally:
         gate.open()
     assert edit.result()[0].submission.wait().text == "re: Hello"
+
+
+@pytest.mark.postgres
+def test_a_repeat_whose_turn_is_locked_is_counted_and_holds_up_no_other(echo, background):
+    class Open(echo):
+        def authorize(self, user, action):
+            return True
+
+    def has_waited():
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT 1 FROM pg_locks WHERE clock_timestamp() - waitstart > '0.1 s'")
+            return cursor.fetchone()
+
+    request = ChatRequest.parse("once", {"messages": [message("Hi")]}, max_bytes=1000)
+    permit = access.require_to_write(Open("c"), AnonymousUser(), "send")
+    send = partial(sending.accept, permit, request, run_here=False)
+    together(send)
+    with transaction.atomic():
+        Submission.objects.select_for_update().get()
+        repeat = background(together, send)
+        until(lambda: repeat.done() or has_waited(), "the repeat")
+        assert together(lambda: "free") == ["free"]
+    repeat.result()
+    assert Submission.objects.get().duplicates == 1
 
 
 @pytest.fixture

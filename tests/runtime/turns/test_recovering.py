@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from agents_app import Agent, tool
 from agents_app.models import Message, Submission, ToolCall
+from agents_app.testing import scripted_model, tool_call
 from tests.runtime.tools.conftest import Script
 from tests.support.processes import until
 from tests.support.runner import stall, texts
@@ -78,6 +79,31 @@ def test_a_hook_of_the_default_reply_that_hangs_stalls_its_turn(serving, gate, m
     stall(turn)
     gate.open()
     assert turn.wait().status == "completed"
+
+
+def test_a_call_is_taken_up_though_the_handler_held_back_all_of_its_chunks(serving, gate, monkeypatch):
+    class Moderated(Agent):
+        refunds = []
+
+        @tool
+        def refund(self):
+            self.refunds.append(1)
+
+        async def on_chat_message(self, turn):
+            chunks = [chunk async for chunk in super().on_chat_message(turn)]
+            await gate.apass()
+            for chunk in chunks:
+                yield chunk
+
+    monkeypatch.setattr("agents_app.runtime.turns.attempt.backoff", lambda attempt: 0)
+    with scripted_model(tool_call("refund"), "Done."):
+        turn = Moderated("c").submit_messages("Hi")
+        gate.wait_until_reached()
+        stall(turn)
+        gate.open()
+        assert turn.wait().text == "Done."
+    kinds = [part["type"] for part in Moderated("c").messages[-1]["parts"] if part["type"] != "step-start"]
+    assert (kinds, Moderated.refunds) == (["tool-refund", "text"], [1])
 
 
 def corrupt(row, column):
