@@ -27,17 +27,17 @@ def at_defaults(deployment, model):
     return web
 
 
-def drive(node, url, only=""):
-    return _figures(node, "drive.mjs", url, "--only", only)
+def drive(node, urls, only=""):
+    return _figures(node, "drive.mjs", "--urls", ",".join(urls), "--only", only)
 
 
 def stream(node, url, streams, pids):
-    return _figures(node, "streams.mjs", url, "--streams", str(streams), "--pids", ",".join(map(str, pids)))
+    options = ["--url", url, "--streams", str(streams), "--pids", ",".join(map(str, pids))]
+    return _figures(node, "streams.mjs", *options)
 
 
-def _figures(node, script, url, *options):
-    command = [node, NODE_FOLDER / script, "--url", url, "--agent", "timed", *options]
-    return json.loads(subprocess.check_output(command))
+def _figures(node, script, *options):
+    return json.loads(subprocess.check_output([node, NODE_FOLDER / script, "--agent", "timed", *options]))
 
 
 def child_named(name, parent):
@@ -67,3 +67,9 @@ def threads(pid):
 def cpu_seconds(*pids):
     stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split() for pid in pids)
     return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
+
+
+def busy_and_stolen_ticks():
+    """The time that this virtual machine has run, and that which it has waited for its host."""
+    user, nice, system, _, _, irq, softirq, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return user + nice + system + irq + softirq, stolen

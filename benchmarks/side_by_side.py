@@ -13,6 +13,7 @@ import pytest
 from benchmarks.running import (
     NODE_FOLDER,
     at_defaults,
+    busy_and_stolen_ticks,
     child_named,
     drive,
     memory_mb,
@@ -60,9 +61,11 @@ def test_side_by_side(deployment, mock_llm, node, peer, monkeypatch):
     site = [process.popen.pid for process in deployment.processes]
     servers = {"Cloudflare": (peer.url, [workerd]), deployment.agents["RUNNER"]: (web.url, site)}
     rounds = {name: [] for name in servers}
+    before = busy_and_stolen_ticks()
     for _ in range(ROUNDS):
-        for name, (url, pids) in servers.items():
-            rounds[name].append({**drive(node, url, ONLY), "memory": memory_mb(*pids)})
+        found = drive(node, [url for url, _ in servers.values()], ONLY)
+        for (name, (_, pids)), figures in zip(servers.items(), found, strict=True):
+            rounds[name].append({**figures, "memory": memory_mb(*pids)})
     # Afterwards, so that memory is compared at equal loads.
     for number in range(ROUNDS if re.search(ONLY, "streams") else 0):
         for name, (url, pids) in servers.items():
@@ -72,3 +75,5 @@ def test_side_by_side(deployment, mock_llm, node, peer, monkeypatch):
     for key in filter(rounds["Cloudflare"][0].__contains__, LABELS):
         theirs, ours = (median(figures[key] for figures in side) for side in rounds.values())
         print(f"| {LABELS[key]} | {theirs:.1f} | {ours:.1f} | {ours / theirs:.2f} |")
+    busy, stolen = (now - then for now, then in zip(busy_and_stolen_ticks(), before, strict=True))
+    print(f"\nThe host withheld {stolen / (busy + stolen):.0%} of the CPU time that was asked for.")
