@@ -8,7 +8,6 @@ from email.errors import MessageError
 from email.message import Message
 from typing import cast
 
-from agents_app.mail import html
 from agents_app.wire import charsets
 from agents_app.wire.text import plain
 
@@ -76,6 +75,8 @@ def _content(part: Message) -> bytes:
 def _decoded(part: Message) -> str:
     text = re.sub(r"\r\n?", "\n", charsets.decode(_content(part), part.get_content_charset()))
     if part.get_content_type() == "text/html":
+        from agents_app.mail import html  # Its parser would take memory in every process.
+
         text = html.to_text(text)
     elif str(part.get_param("format")).lower() == "flowed":
         text = "\n".join(_unwrapped(text, delete_space=str(part.get_param("delsp")).lower() == "yes"))

@@ -3,7 +3,6 @@
 import codecs
 
 import webencodings
-from bs4.dammit import UnicodeDammit
 
 from agents_app.wire.text import plain
 
@@ -17,6 +16,8 @@ def decode(data: bytes, label: str | None = None) -> str:
         return ""
     if encoding := _encoding(label or ""):
         return plain(webencodings.decode(data, encoding)[0])
+    from bs4.dammit import UnicodeDammit  # It would take memory in every process.
+
     # Named, since detectors that guess from the content read a list of prices in pounds as Polish.
     return plain(UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or "")
 

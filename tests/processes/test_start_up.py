@@ -1,5 +1,8 @@
 """A site that is set up wrongly is told so, and how, before it takes any work."""
 
+import os
+import subprocess
+import sys
 from datetime import timedelta
 from unittest.mock import patch
 
@@ -12,6 +15,7 @@ from django.test import override_settings
 
 from agents_app import Agent, Budget, tool
 from agents_app.checks import refuse_to_start_on_errors
+from tests.support.processes import ROOT
 
 
 def found():
@@ -23,6 +27,16 @@ def found():
 def test_the_test_site_is_sound_and_its_migrations_are_current(db):
     assert found() == []
     call_command("makemigrations", "--check", "--dry-run")
+
+
+def test_a_process_loads_no_html_parser_until_it_needs_one():
+    code = "import sys, tests.site.asgi, agents_app.urls, agents_app.tasks; print(*sys.modules)"
+    environment = {**os.environ, "DJANGO_SETTINGS_MODULE": "tests.site.settings"}
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=ROOT, env=environment, text=True
+    ).split()
+    assert "agents_app.wire.charsets" in loaded
+    assert not {"bs4", "lxml"}.intersection(loaded)
 
 
 @pytest.mark.parametrize(
