@@ -11,6 +11,7 @@ from django.db.models import QuerySet
 
 from agents_app.models import RateLimit, prepared
 from agents_app.models.base import from_now
+from agents_app.runtime.process import db
 from agents_app.wire.text import MAX_ID_LENGTH, plain
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ GIVE_UP_SECONDS = 3600
 
 known: dict[str, RateLimit] = {}
 """The active limits, as this process last read them. With none, and none declared, requests skip all this."""
+_commits = 0
 
 
 @prepared.select
@@ -37,7 +39,10 @@ def _any_active() -> QuerySet[RateLimit, str]:
 
 def refresh() -> None:
     global known
-    known = {row.digest: row for row in RateLimit.objects.active().timed()} if known or _any_active() else {}
+    before = _commits
+    read = {row.digest: row for row in RateLimit.objects.active().timed()} if known or _any_active() else {}
+    if _commits == before:  # Or it may be older than what this process has written meanwhile.
+        known = read
 
 
 def is_full(row: RateLimit) -> bool:
@@ -101,6 +106,14 @@ def keep_active(row: RateLimit, **fields: object) -> None:
     until = from_now(int(row.paused_for) + ACTIVE_SECONDS)
     RateLimit.objects.filter(pk=row.pk).update(active_until=until, **fields)
     vars(row).update(fields)
+    known[row.digest] = row
+    db.after_commit(lambda: _committed(row))
+
+
+def _committed(row: RateLimit) -> None:
+    """A `refresh` before the commit has put back the row as it was."""
+    global _commits
+    _commits += 1
     known[row.digest] = row
 
 
