@@ -14,7 +14,7 @@ export const send = (tab, text) => void tab.chat.sendMessage({ text });
 export const reached = (tab, n) => until(`${n} tokens`, () => count(last(tab)) >= n);
 
 /** React merges states that come close together, so the model is held until the tab has shown each. */
-export async function sendAndSeeEachStatus(tab, modelUrl) {
+export async function sendAndSeeEachStatus(room, tab, modelUrl) {
   const [start, gate] = [gateAt(modelUrl), gateAt(modelUrl)];
   send(tab, `${gate.prompt} start=${start.name}`);
   await until("the request to leave", () => tab.chat.status === "submitted");
@@ -22,6 +22,7 @@ export async function sendAndSeeEachStatus(tab, modelUrl) {
   await reached(tab, 3);
   await gate.open();
   await finished(tab, 6);
+  await converge(room, "ua", tab);
   assert.deepEqual(changes(tab, "status"), ["ready", "submitted", "streaming", "ready"]);
 }
 export const finished = (tab, n) => until(`a finished reply of ${n} tokens`, () => count(last(tab)) >= n && quiet(tab));

@@ -20,8 +20,7 @@ async function decide(room, approved, prompt = "tokens=6") {
 await runScenarios(options, {
   async "send, regenerate and edit"({ room }) {
     const a = await openHttpTab(room);
-    await sendAndSeeEachStatus(a, options.model);
-    await converge(room, "ua", a);
+    await sendAndSeeEachStatus(room, a, options.model);
     const first = last(a).id;
     await a.chat.regenerate();
     await converge(room, "ua", a);

@@ -1,6 +1,5 @@
 """Providers' rate limits: the shared pause, pacing, and who goes first."""
 
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from io import StringIO
@@ -255,28 +254,26 @@ def test_a_messengers_turn_hurries_the_work_that_is_ahead_of_it(serving, writer,
 
 @pytest.mark.postgres
 @pytest.mark.parametrize("read_ends", ["before the commit", "after it"])
-def test_a_read_that_overlaps_a_pause_does_not_hide_it(local, background, monkeypatch, read_ends):
+def test_a_read_that_overlaps_a_pause_does_not_hide_it(local, background, gate, monkeypatch, read_ends):
     def read_then_commit():
         rows = list(timed(RateLimit.objects.active()))
-        may_commit.set()
+        gate.open()
         pausing.result()
         return rows
 
     def pause():
         with transaction.atomic():
             allowance.keep_active(row, backlog={"writer ": ["tenant acme"]})
-            has_written.set()
-            assert may_commit.wait(30)
+            gate.pass_()
 
     RateLimit.objects.create(digest="d", name="model")
     row, timed = RateLimit.objects.timed().get(), type(RateLimit.objects.all()).timed
-    has_written, may_commit = threading.Event(), threading.Event()
     pausing = background(pause)
-    assert has_written.wait(30)
+    gate.wait_until_reached()
     if read_ends == "after it":
         monkeypatch.setattr(type(RateLimit.objects.all()), "timed", lambda rows: read_then_commit())
     allowance.refresh()
-    may_commit.set()
+    gate.open()
     pausing.result()
     assert [limit.backlog for limit in allowance.known.values()] == [{"writer ": ["tenant acme"]}]
 
