@@ -98,6 +98,11 @@ def daphne_connection(send: object) -> DaphneConnection | None:
     return None
 
 
+def means_client_is_gone(error: Exception) -> bool:
+    """ASGI asks for an OSError from `send` on a closed socket. Daphne lets Autobahn's own error through."""
+    return isinstance(error, OSError) or type(error).__module__ == "autobahn.exception"
+
+
 def _warn(name: str, consequence: str = "a slow client's data may pile up in memory") -> None:
     text = f"This Daphne connection has no usable `{name}`, so {consequence}."
     warnings.warn(text, RuntimeWarning, stacklevel=1)

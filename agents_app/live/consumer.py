@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from agents_app.conf import conf
 from agents_app.exceptions import InvalidInput, UnknownAgent
 from agents_app.inbound.file_addresses import addressed
 from agents_app.inbound.language import language_of
-from agents_app.live import frames, hub, widget
+from agents_app.live import compat, frames, hub, widget
 from agents_app.live.actions import Actions, Followup
 from agents_app.live.backpressure import SocketSender
 from agents_app.live.feed import Feed, FeedEvent, FeedFailed, NewChunks, RequestedUpdate
@@ -57,6 +58,7 @@ class AgentConsumer(AsyncWebsocketConsumer):
 
     _task: asyncio.Task[None] | None = None
     _disconnected = False
+    _can_send = True
     _is_idle = False
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -100,12 +102,13 @@ class AgentConsumer(AsyncWebsocketConsumer):
 
     async def disconnect(self, code: int) -> None:
         """Frames that were received earlier are still handled: people send a message and close the tab."""
-        self._disconnected = True
+        self._disconnected, self._can_send = True, False
         self._enqueue(None, 0)
 
     async def close(self, code: int | bool | None = None, reason: str | None = None) -> None:
-        if not self._disconnected:
-            await super().close(code, reason)
+        if self._can_send:
+            self._can_send = False
+            await self._attempt(super().close(code, reason))
 
     def receive_event(self, event: FeedEvent) -> None:
         if not (isinstance(event, NewChunks) and self._send_at_once(event)):
@@ -119,11 +122,21 @@ class AgentConsumer(AsyncWebsocketConsumer):
         feed.request_update(self, followup)
 
     async def send_frames(self, frames_to_send: Frames | list[str]) -> None:
+        """A failure closes the socket but is not raised, so that the frames received so far are handled."""
         for count, frame in enumerate(frames_to_send, 1):
-            if not self._disconnected:
-                await self.send(text_data=frame)
+            if self._can_send and not await self._attempt(self.send(text_data=frame)):
+                await self.close(RECONNECT)
             if count % FRAMES_PER_YIELD == 0:
                 await asyncio.sleep(0)
+
+    async def _attempt(self, sending: Awaitable[None]) -> bool:
+        try:
+            await sending
+        except Exception as error:
+            if not compat.means_client_is_gone(error):
+                logger.exception("A socket on %s failed.", self.address)
+            return False
+        return True
 
     def _send_at_once(self, event: NewChunks) -> bool:
         """Waking the socket's task costs more than sending a few tokens."""
@@ -169,7 +182,7 @@ class AgentConsumer(AsyncWebsocketConsumer):
             # The client may reconnect with a fresh token. Without one, it is then refused for good.
             await self._close_with(str(error), RECONNECT)
         except Exception as error:
-            if not isinstance(error, TimeoutError | ConnectionError):
+            if not isinstance(error, ConnectionError):
                 logger.exception("A socket on %s failed.", self.address)
             await self.close(RECONNECT)
 

@@ -26,10 +26,13 @@ class Socket(ApplicationCommunicator):
         return message["code"]
 
 
+def scope_of(path):
+    return {"type": "websocket", "path": path, "headers": [], "query_string": b""}
+
+
 @asynccontextmanager
 async def greeted(path):
-    scope = {"type": "websocket", "path": path, "headers": [], "query_string": b""}
-    socket = Socket(partial(route_socket, None), scope)
+    socket = Socket(partial(route_socket, None), scope_of(path))
     await socket.send_input({"type": "websocket.connect"})
     await socket.until("connect")
     yield socket

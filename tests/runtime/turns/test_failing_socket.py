@@ -1,17 +1,24 @@
-"""The task that stores the chunks of all turns also sends them to sockets."""
+"""A socket that cannot send costs no turn and no message."""
 
 import asyncio
+import json
+
+import pytest
+from autobahn.exception import Disconnected
 
 from agents_app import Agent
 from agents_app.live.backpressure import SocketSender
 from agents_app.live.consumer import RECONNECT
+from agents_app.live.routing import route_socket
 from tests.live.visitors import chat_frame, message
 from tests.support.processes import until
 from tests.support.runner import on_runner_loop, texts
-from tests.support.sockets import greeted
+from tests.support.sockets import greeted, scope_of
 
 
 def test_a_socket_that_fails_to_send_is_closed_and_its_turn_goes_on(local, monkeypatch):
+    """The task that stores the chunks of all turns also sends them to sockets."""
+
     class Watched(Agent):
         def authorize(self, user, action):
             return True
@@ -35,3 +42,37 @@ def test_a_socket_that_fails_to_send_is_closed_and_its_turn_goes_on(local, monke
     on_runner_loop(converse)
     assert close_codes == [RECONNECT]
     until(lambda: texts(Watched("c"))[-1].endswith("more done"), "the reply")
+
+
+@pytest.mark.parametrize(
+    ("error", "is_logged"),
+    [(Disconnected, False), (BrokenPipeError, False), (TimeoutError, False), (ValueError, True)],
+    ids=["Daphne", "another server", "a slow client", "a bug"],
+)
+def test_a_message_that_came_before_a_send_failed_is_kept(local, caplog, error, is_logged):
+    class Left(Agent):
+        def authorize(self, user, action):
+            return True
+
+        async def on_chat_message(self, turn):
+            return "Bye"
+
+    async def converse():
+        incoming = asyncio.Queue()
+        incoming.put_nowait({"type": "websocket.connect"})
+        incoming.put_nowait({"type": "websocket.receive", "text": json.dumps(chat_frame(message("Hello")))})
+
+        async def send(sent):
+            kinds.append(sent["type"])
+            if sent["type"] == "websocket.close":
+                incoming.put_nowait({"type": "websocket.disconnect", "code": 1006})
+            if sent["type"] != "websocket.accept":
+                raise error
+
+        await route_socket(None, scope_of("/agents/left/c"), incoming.get, send)
+
+    kinds = []
+    on_runner_loop(converse)
+    until(lambda: texts(Left("c")) == ["Hello", "Bye"], "the reply")
+    assert kinds == ["websocket.accept", "websocket.send", "websocket.close"]
+    assert ("failed" in caplog.text) == is_logged
