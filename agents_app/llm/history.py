@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
+from operator import attrgetter
 
 from cachetools import LRUCache
 from pydantic_ai.messages import ModelMessage, ModelResponse
@@ -30,19 +31,16 @@ class _Segment:
     """A run of whole exchanges. It starts at a user message that follows a reply, and ends before another."""
 
     count: int
-    source: bytes
+    digest: bytes
+    size: int
+    """About how many bytes it takes in the cache."""
     content: Serialised | list[ModelMessage]
     call_ids: frozenset[str]
     length: int
 
-    def size(self) -> int:
-        if isinstance(self.content, Serialised):
-            return _OBJECT_BYTES + len(self.source) + len(self.content.items)
-        return _OBJECT_BYTES * (1 + len(self.content)) + 2 * len(self.source)
-
 
 # By the serialiser's key and the id of the first message.
-_cache: LRUCache[tuple[bytes, object], _Segment] = LRUCache(CACHE_BYTES, _Segment.size)
+_cache: LRUCache[tuple[bytes, object], _Segment] = LRUCache(CACHE_BYTES, attrgetter("size"))
 _lock = threading.Lock()
 
 
@@ -105,7 +103,8 @@ class _Segments:
             segment = _cache.get((self._key, self._history[start]["id"]))
         if segment is None or not _starts_exchange(self._history, end := start + segment.count):
             return None
-        return segment if segment.source == _source(self._history[start:end]) else None
+        source = _source(self._history[start:end])
+        return segment if source and sha256(source).digest() == segment.digest else None
 
     def end_of_new(self, start: int) -> int:
         """A new segment ends where a cached one starts, so that a moving window does not rebuild them all."""
@@ -121,9 +120,11 @@ class _Segments:
         call_ids: set[str] = set()
         messages = convert(history, call_ids)
         serialised = await self._serialiser.serialise(messages) if self._serialiser else None
+        size = len(serialised.items) if serialised else len(source) + _OBJECT_BYTES * len(messages)
         segment = _Segment(
             count=len(history),
-            source=source,
+            digest=sha256(source).digest(),
+            size=_OBJECT_BYTES + size,
             content=serialised or messages,
             call_ids=frozenset(call_ids),
             length=history_length(history),

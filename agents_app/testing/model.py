@@ -141,7 +141,7 @@ class Script:
         run, stored_text = context.current_run(), ""
         place: object = object()
         if run and run.kind == "turn" and run.lease:
-            attempt = current_attempt.get()
+            attempt = current_attempt()
             called = await db.read(ToolCall.objects.filter(submission=run.lease.pk).count)
             place = run.lease.pk, called, attempt.rejected_outputs
             stored_text = _last_text(attempt.reply.message)

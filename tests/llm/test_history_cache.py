@@ -166,7 +166,7 @@ async def test_the_cache_is_bounded_by_bytes(check, monkeypatch):
     history = chat(100)
     history[20]["parts"][0]["text"] = "long " * 10_000
     await check("openai-chat", history)
-    assert 0 < sum(len(stretch.source) + len(stretch.content.items) for stretch in small.values()) <= 20_000
+    assert 0 < sum(len(stretch.content.items) for stretch in small.values()) <= 20_000
 
 
 async def test_a_body_that_is_not_as_expected_is_built_again(check, provider, monkeypatch, caplog):

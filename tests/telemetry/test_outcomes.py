@@ -71,7 +71,7 @@ def test_and_one_that_is_erased_just_before_an_earlier_write(otel, serving, back
     class Patient(Agent):
         async def on_chat_message(self, turn):
             background(Conversation.objects.all().delete).result()
-            await current_attempt.get().announce_wait(60)
+            await current_attempt().announce_wait(60)
 
     monkeypatch.setattr(heartbeat, "lost", lambda token: None)  # As if another process had erased it.
     Patient("c").submit_messages("Hello")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import weakref
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
@@ -43,7 +44,8 @@ T = TypeVar("T")
 
 NOTICEABLE_WAIT = 3  # Seconds.
 
-current_attempt: ContextVar["Attempt"] = ContextVar("attempt")
+# Weak, since an attempt has the whole history, and every timer keeps its context long after it is cancelled.
+_current: ContextVar[weakref.ref["Attempt"]] = ContextVar("attempt")
 
 REJECTED_OUTPUT = {"type": "data-agents-retry", "data": {}, "transient": True}
 """Logged for each answer that did not fit the `output_type`, so that later attempts can count them."""
@@ -173,7 +175,7 @@ class Attempt:
         if self.reply.finished:  # The last attempt got as far as the last chunk.
             return
         submission = self.submission
-        current_attempt.set(self)
+        _current.set(weakref.ref(self))
         composer = Composer(
             self.reply, self.log.write, continuation=submission.continuation, resumed=self.resumed
         )
@@ -289,6 +291,12 @@ class Attempt:
         with lock_conversation(self.submission.conversation_id) as conversation:
             # A copy, since a transaction that is rolled back and repeated must start from the same row.
             ending.end(self.agent, conversation, copy(self.submission), status, cause=cause)
+
+
+def current_attempt() -> Attempt:
+    if (attempt := _current.get()()) is None:
+        raise LookupError("The turn has ended.")
+    return attempt
 
 
 def _back_off(submission: Submission) -> None:

@@ -25,7 +25,7 @@ class ModelReply:
         self._turn = turn
 
     def __aiter__(self) -> AsyncGenerator[Json, None]:
-        return _Loop(current_attempt.get(), self._turn).run()
+        return _Loop(current_attempt(), self._turn).run()
 
     def __await__(self) -> Generator[None, None, Self]:
         yield from ()

@@ -51,7 +51,7 @@ class StallTimer:
             self._timer.cancel()
 
     def _check_in(self, seconds: float, timeout: asyncio.Timeout) -> None:
-        # Even a cancelled timer keeps its context, and the turn's has the whole history.
+        # The turn's context refers to this object, and a cycle would wait for the garbage collector.
         self._timer = self._loop.call_later(seconds, self._check, timeout, context=Context())
 
     def _check(self, timeout: asyncio.Timeout) -> None:

@@ -23,7 +23,7 @@ journal = Journal(FOLDER / "journal.pipe")
 
 def attempt():
     """Which of its turn's runners this is, from 1."""
-    return current_attempt.get().submission.claims
+    return current_attempt().submission.claims
 
 
 async def scripted_model(messages, info):
