@@ -110,6 +110,8 @@ class Actions:
             await self._refuse(frame, str(error))
         except (InvalidInput, LimitReached) as error:
             await self._refuse(frame or outer_fields(text), str(error))
+        except ConnectionError:  # Far too many frames. This closes the socket.
+            raise
         except Exception:
             logger.exception("A frame on %s failed.", self._agent._address)
             await self._refuse(frame, gettext(FAILED))
