@@ -145,10 +145,16 @@ class Attempt:
         if self.deferred_write:
             await self.write(lambda: None)
 
+    async def write_after_chunks(self, step: Callable[[], T]) -> T:
+        """So that what the step records always has the chunks that led to it in the log."""
+        await self.log.flush()
+        return await self.write(step)
+
     async def record_calls(self, chunks: list[Json], tools: dict[str, Tool]) -> list[ToolCall]:
-        await self.log.flush()  # A recorded call always has its reasoning before it in the log.
         self._has_recorded_calls = True
-        return await self.write(partial(tool_calls.record, self.agent, self.submission, chunks, tools))
+        return await self.write_after_chunks(
+            partial(tool_calls.record, self.agent, self.submission, chunks, tools)
+        )
 
     async def announce_wait(self, seconds: float) -> None:
         """Tell clients that the model will not be asked for so long."""

@@ -46,10 +46,8 @@ class Outlet:
             await self.send(*call.chunks_missing_from(self.reply))
 
     async def write(self, step: Callable[[], T]) -> T:
-        """What is recorded always has the chunks that led to it in the log."""
         async with self._writing:
-            await self._attempt.log.flush()
-            return await self._attempt.write(step)
+            return await self._attempt.write_after_chunks(step)
 
     async def record_call(self, chunk: Json, tools: dict[str, Tool]) -> ToolCall:
         async with self._writing:
