@@ -95,6 +95,10 @@ def pytest_itemcollected(item):
         item.add_marker(pytest.mark.xdist_group("providers"))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Hypothesis, pytest and some tests ask for full collections.
+
+
 @pytest.fixture(scope="session")
 def django_db_modify_db_settings(request):
     if settings.ON_POSTGRES:

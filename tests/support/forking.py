@@ -20,9 +20,10 @@ from importlib import import_module
 
 # None of these reads the settings, or opens anything that forks would share.
 LIBRARIES = """
-    autobahn.websocket.protocol celery.apps.worker celery.bin.celery django.contrib.admin
-    django.core.handlers.asgi django.db.migrations django.test genai_prices.data kombu.transport.redis
-    markdown_it openai.resources.chat psycopg pydantic_ai.models.function pydantic_ai.models.openai
+    aiohttp autobahn.wamp.types autobahn.websocket.protocol celery.apps.worker celery.bin.celery
+    celery.schedules django.contrib.admin django.core.handlers.asgi django.db.migrations django.test
+    genai_prices.data kombu.transport.redis markdown_it openai.resources.chat psycopg
+    pydantic_ai.durable_exec._base pydantic_ai.models.function pydantic_ai.models.openai
     pydantic_ai.ui.vercel_ai redis.asyncio requests twisted.internet.endpoints twisted.web.server
 """.split()  # noqa: SIM905
 
