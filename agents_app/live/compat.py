@@ -100,7 +100,7 @@ def daphne_connection(send: object) -> DaphneConnection | None:
 
 def means_client_is_gone(error: Exception) -> bool:
     """ASGI asks for an OSError from `send` on a closed socket. Daphne lets Autobahn's own error through."""
-    return isinstance(error, OSError) or type(error).__module__ == "autobahn.exception"
+    return isinstance(error, OSError) or type(error).__name__ == "Disconnected"
 
 
 def _warn(name: str, consequence: str = "a slow client's data may pile up in memory") -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -103,12 +102,13 @@ class AgentConsumer(AsyncWebsocketConsumer):
     async def disconnect(self, code: int) -> None:
         """Frames that were received earlier are still handled: people send a message and close the tab."""
         self._disconnected, self._can_send = True, False
+        self._sender.stopProducing()  # Autobahn does not tell a send that is waiting.
         self._enqueue(None, 0)
 
     async def close(self, code: int | bool | None = None, reason: str | None = None) -> None:
         if self._can_send:
             self._can_send = False
-            await self._attempt(super().close(code, reason))
+            await self._send_close(code, reason)
 
     def receive_event(self, event: FeedEvent) -> None:
         if not (isinstance(event, NewChunks) and self._send_at_once(event)):
@@ -122,31 +122,40 @@ class AgentConsumer(AsyncWebsocketConsumer):
         feed.request_update(self, followup)
 
     async def send_frames(self, frames_to_send: Frames | list[str]) -> None:
-        """A failure closes the socket but is not raised, so that the frames received so far are handled."""
         for count, frame in enumerate(frames_to_send, 1):
-            if self._can_send and not await self._attempt(self.send(text_data=frame)):
-                await self.close(RECONNECT)
+            if self._can_send:
+                try:
+                    await self.send(text_data=frame)
+                except Exception as error:
+                    self._stop_sending(error)
             if count % FRAMES_PER_YIELD == 0:
                 await asyncio.sleep(0)
 
-    async def _attempt(self, sending: Awaitable[None]) -> bool:
-        try:
-            await sending
-        except Exception as error:
-            if not compat.means_client_is_gone(error):
-                logger.exception("A socket on %s failed.", self.address)
-            return False
-        return True
+    def _stop_sending(self, error: Exception) -> None:
+        """Closes the socket, but lets its task handle the frames that the server has received."""
+
+        async def close() -> None:
+            self._enqueue(None, 0)  # First, since closing may wait for the client too.
+            await self._send_close(RECONNECT)
+
+        if not compat.means_client_is_gone(error):
+            logger.error("A socket on %s failed.", self.address, exc_info=error)
+        if self._can_send:
+            self._can_send = False
+            event_loop.spawn(close())
+
+    async def _send_close(self, code: int | bool | None, reason: str | None = None) -> None:
+        with suppress(OSError):  # The client has gone.
+            await super().close(code, reason)
 
     def _send_at_once(self, event: NewChunks) -> bool:
         """Waking the socket's task costs more than sending a few tokens."""
-        if not (self._is_idle and self._inbox.empty() and event.size <= MAX_BYTES_AT_ONCE):
+        if not (self._can_send and self._is_idle and self._inbox.empty()) or event.size > MAX_BYTES_AT_ONCE:
             return False
         try:
             return self._sender.send_at_once(self.builder.new_chunks(event.chunks))
-        except Exception:  # The caller is storing the chunks of many turns.
-            logger.exception("A socket on %s failed.", self.address)
-            self._enqueue(FeedFailed(), 0)
+        except Exception as error:  # The caller is storing the chunks of many turns.
+            self._stop_sending(error)
             return True
 
     def _enqueue(self, item: Item, size: int) -> None:

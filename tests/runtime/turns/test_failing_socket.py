@@ -4,9 +4,10 @@ import asyncio
 import json
 
 import pytest
-from autobahn.exception import Disconnected
+from autobahn.exception import Disconnected, PayloadExceededError
 
 from agents_app import Agent
+from agents_app.live import hub
 from agents_app.live.backpressure import SocketSender
 from agents_app.live.consumer import RECONNECT
 from agents_app.live.routing import route_socket
@@ -46,8 +47,8 @@ def test_a_socket_that_fails_to_send_is_closed_and_its_turn_goes_on(local, monke
 
 @pytest.mark.parametrize(
     ("error", "is_logged"),
-    [(Disconnected, False), (BrokenPipeError, False), (TimeoutError, False), (ValueError, True)],
-    ids=["Daphne", "another server", "a slow client", "a bug"],
+    [(Disconnected, False), (BrokenPipeError, False), (TimeoutError, False), (PayloadExceededError, True)],
+    ids=["Daphne", "another server", "a slow client", "too large"],
 )
 def test_a_message_that_came_before_a_send_failed_is_kept(local, caplog, error, is_logged):
     class Left(Agent):
@@ -60,17 +61,24 @@ def test_a_message_that_came_before_a_send_failed_is_kept(local, caplog, error, 
     async def converse():
         incoming = asyncio.Queue()
         incoming.put_nowait({"type": "websocket.connect"})
-        incoming.put_nowait({"type": "websocket.receive", "text": json.dumps(chat_frame(message("Hello")))})
+        hello = {"type": "websocket.receive", "text": json.dumps(chat_frame(message("Hello")))}
 
         async def send(sent):
             kinds.append(sent["type"])
-            if sent["type"] == "websocket.close":
-                incoming.put_nowait({"type": "websocket.disconnect", "code": 1006})
-            if sent["type"] != "websocket.accept":
+            if sent["type"] == "websocket.send":
+                incoming.put_nowait(hello)  # The server has it, and the consumer has yet to ask.
                 raise error
+            if sent["type"] == "websocket.close":
+                await released.wait()  # As in uvicorn, for a client that does not read.
+                incoming.put_nowait({"type": "websocket.disconnect", "code": 1006})
 
-        await route_socket(None, scope_of("/agents/left/c"), incoming.get, send)
+        released, address = asyncio.Event(), Left("c")._address
+        serving = asyncio.create_task(route_socket(None, scope_of("/agents/left/c"), incoming.get, send))
+        await asyncio.to_thread(until, lambda: kinds[2:] and address not in feeds(), "its feed to close")
+        released.set()
+        await serving
 
+    feeds = on_runner_loop(hub._hub)._feeds.keys
     kinds = []
     on_runner_loop(converse)
     until(lambda: texts(Left("c")) == ["Hello", "Bye"], "the reply")
