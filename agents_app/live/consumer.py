@@ -86,7 +86,6 @@ class AgentConsumer(AsyncWebsocketConsumer):
         await self.accept()
         self._inbox: asyncio.Queue[tuple[Item | _Wake, int]] = asyncio.Queue()
         self._backlog_bytes = 0
-        self._overflowed = False
         self._pending_updates = 0
         self._must_authorize = False
         self._expiry: asyncio.TimerHandle | None = None
@@ -127,19 +126,22 @@ class AgentConsumer(AsyncWebsocketConsumer):
                 try:
                     await self.send(text_data=frame)
                 except Exception as error:
-                    self._stop_sending(error)
+                    self._send_failed(error)
             if count % FRAMES_PER_YIELD == 0:
                 await asyncio.sleep(0)
 
-    def _stop_sending(self, error: Exception) -> None:
-        """Closes the socket, but lets its task handle the frames that the server has received."""
+    def _send_failed(self, error: Exception) -> None:
+        if not compat.means_client_is_gone(error):
+            logger.error("A socket on %s failed.", self.address, exc_info=error)
+        self._stop_sending()
+
+    def _stop_sending(self) -> None:
+        """Tells the client to reconnect, but lets the task handle the frames that the server has received."""
 
         async def close() -> None:
             self._enqueue(None, 0)  # First, since closing may wait for the client too.
             await self._send_close(RECONNECT)
 
-        if not compat.means_client_is_gone(error):
-            logger.error("A socket on %s failed.", self.address, exc_info=error)
         if self._can_send:
             self._can_send = False
             event_loop.spawn(close())
@@ -155,19 +157,18 @@ class AgentConsumer(AsyncWebsocketConsumer):
         try:
             return self._sender.send_at_once(self.builder.new_chunks(event.chunks))
         except Exception as error:  # The caller is storing the chunks of many turns.
-            self._stop_sending(error)
+            self._send_failed(error)
             return True
 
     def _enqueue(self, item: Item, size: int) -> None:
-        if self._task is None or self._task.done() or self._overflowed:
+        if self._task is None or self._task.done():
             return
-        if self._inbox.qsize() >= MAX_BACKLOG or self._backlog_bytes > MAX_BACKLOG_BYTES:
-            self._overflowed = True  # It will reconnect, and catch up from the database.
-            self._task.cancel()
-            event_loop.spawn(self.close(RECONNECT))
-            return
-        self._backlog_bytes += size
-        self._inbox.put_nowait((item, size))
+        is_full = self._inbox.qsize() >= MAX_BACKLOG or self._backlog_bytes > MAX_BACKLOG_BYTES
+        if is_full and item is not None:
+            self._stop_sending()  # The client will catch up from the database.
+        else:
+            self._backlog_bytes += size
+            self._inbox.put_nowait((item, size))
 
     async def _live(self) -> None:
         self.language = language_of(self.identity.request)
@@ -208,8 +209,8 @@ class AgentConsumer(AsyncWebsocketConsumer):
             self.request_update(feed, None)
             deferred: deque[str | bytes | None] = deque()
             while True:
-                # A frame is not handled until the updates that earlier frames requested have arrived.
-                if deferred and not self._pending_updates:
+                # A frame waits for the updates that earlier frames requested, so that answers stay in order.
+                if deferred and not (self._pending_updates and self._can_send):
                     if (frame := deferred.popleft()) is None:
                         return
                     self._backlog_bytes -= len(frame)
@@ -217,7 +218,7 @@ class AgentConsumer(AsyncWebsocketConsumer):
                 elif isinstance(item := await self._next(), str | bytes | None):
                     self._backlog_bytes += len(item or "")
                     deferred.append(item)
-                else:
+                elif self._can_send:
                     await self._handle_event(item)
 
     async def _next(self) -> Item:
@@ -242,7 +243,7 @@ class AgentConsumer(AsyncWebsocketConsumer):
         elif isinstance(event, bus.Said):
             await self.send_frames([event.text])
         elif isinstance(event, FeedFailed):
-            raise ConnectionError
+            self._stop_sending()
         elif isinstance(event, Update):
             await self._check_conversation(event)
             await self.send_frames(self.builder.update(event))
