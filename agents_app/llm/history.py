@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from hashlib import sha256
 from operator import attrgetter
+from typing import NamedTuple
 
 from cachetools import LRUCache
 from pydantic_ai.messages import ModelMessage, ModelResponse
@@ -26,12 +27,17 @@ SEGMENT_MESSAGES = 8
 _OBJECT_BYTES = 1000  # About what Python needs for a segment or a converted message, apart from its text.
 
 
+class _Source(NamedTuple):
+    digest: bytes
+    size: int
+
+
 @dataclass(frozen=True, kw_only=True, slots=True)
 class _Segment:
     """A run of whole exchanges. It starts at a user message that follows a reply, and ends before another."""
 
     count: int
-    digest: bytes
+    source: _Source
     size: int
     """About how many bytes it takes in the cache."""
     content: Serialised | list[ModelMessage]
@@ -103,8 +109,7 @@ class _Segments:
             segment = _cache.get((self._key, self._history[start]["id"]))
         if segment is None or not _starts_exchange(self._history, end := start + segment.count):
             return None
-        source = _source(self._history[start:end])
-        return segment if source and sha256(source).digest() == segment.digest else None
+        return segment if _source(self._history[start:end]) == segment.source else None
 
     def end_of_new(self, start: int) -> int:
         """A new segment ends where a cached one starts, so that a moving window does not rebuild them all."""
@@ -120,10 +125,10 @@ class _Segments:
         call_ids: set[str] = set()
         messages = convert(history, call_ids)
         serialised = await self._serialiser.serialise(messages) if self._serialiser else None
-        size = len(serialised.items) if serialised else len(source) + _OBJECT_BYTES * len(messages)
+        size = len(serialised.items) if serialised else source.size + _OBJECT_BYTES * len(messages)
         segment = _Segment(
             count=len(history),
-            digest=sha256(source).digest(),
+            source=source,
             size=_OBJECT_BYTES + size,
             content=serialised or messages,
             call_ids=frozenset(call_ids),
@@ -134,15 +139,16 @@ class _Segments:
         return segment
 
 
-def _source(history: Sequence[Json]) -> bytes | None:
-    """The messages as bytes, to compare. `==` would take 1 for True, and miss a change in place.
+def _source(history: Sequence[Json]) -> _Source | None:
+    """What the messages are compared by. `==` would take 1 for True, and miss a change in place.
 
     Marshal's version 2 is used because later ones encode which objects are shared.
     """
     try:
-        return marshal.dumps(list(history), 2)
+        data = marshal.dumps(list(history), 2)
     except ValueError:  # A site has put something other than plain JSON in a message.
         return None
+    return _Source(sha256(data).digest(), len(data))
 
 
 def _next_exchange(history: Sequence[Json], start: int) -> int:
