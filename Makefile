@@ -7,8 +7,9 @@ PIP := $(BIN)/python -m pip install --disable-pip-version-check
 SUITE := $(BIN)/python -m tests.support.suite $(PYTEST_ARGS) --
 BENCH := $(BIN)/python -m pytest --quiet --capture=no
 
-.PHONY: help run serve test test-quick test-matrix test-firefox test-runs chaos bench bench-capacity bench-growth bench-admin bench-rate-limits bench-queue bench-schedules bench-soak bench-state bench-takeover bench-telemetry lint
+.PHONY: help install bytecode run serve test test-quick test-matrix test-firefox test-runs chaos bench bench-capacity bench-growth bench-admin bench-rate-limits bench-queue bench-schedules bench-soak bench-state bench-takeover bench-telemetry lint
 .NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-16s %s\n", $$1, $$2}' Makefile
@@ -18,7 +19,7 @@ run: $(VENV)/demo-installed ## Serve the demo on PORT (8000), with the model in 
 
 serve: ## Serve it as in production: Daphne, a Celery worker and beat, on DATABASE_URL and REDIS_URL
 	@: "$${DATABASE_URL:?set it to postgres://user:password@host/name}" "$${REDIS_URL:?set it to redis://host:6379/0}"
-	@exec $(MAKE) --no-print-directory run
+	@exec $(MAKE) run
 
 test: $(VENV)/dev-installed ## Run each test once, on the database that it is about
 	@$(SUITE) sqlite="own_database" postgres="own_database"
@@ -27,16 +28,23 @@ test-quick: $(VENV)/dev-installed ## The same without the slow ones
 	@$(SUITE) sqlite="own_database and not slow" postgres="own_database and not slow"
 
 test-matrix: ## Run the rest: both databases, Python 3.11 (Django 5.2), 3.12 and 3.13 (Django 6.0), and packaging
-	@$(call on-python,3.11) RUNS='sqlite="not own_database and not postgres" postgres="not own_database and not slow"'
-	@$(call on-python,3.12) RUNS='postgres='
-	@$(call on-python,3.13) RUNS='sqlite="not postgres"'
-	@$(MAKE) --no-print-directory test-firefox PYTHON="env PYENV_VERSION=3.13 python3.13" VENV=.venv-3.13
+	@$(MAKE) python/3.11/test-runs RUNS='sqlite="not own_database and not postgres" postgres="not own_database and not slow"'
+	@$(MAKE) python/3.12/test-runs RUNS='postgres='
+	@$(MAKE) python/3.13/test-runs RUNS='sqlite="not postgres"'
+	@$(MAKE) python/3.13/test-firefox
 
 test-firefox: $(VENV)/dev-installed ## Run the widget's main tests in Firefox, as test-matrix does
 	TEST_FSYNC=off $(BIN)/python -m pytest --quiet tests/browser/in_firefox.py
 
-# PYENV_VERSION lets pyenv's shim find a Python that is not the selected one.
-on-python = $(MAKE) --no-print-directory test-runs PYTHON="env PYENV_VERSION=$1 python$1" VENV=.venv-$1
+# `make python/3.12/lint` runs a target on that Python. PYENV_VERSION lets pyenv find one that is not selected.
+python/%:
+	@$(MAKE) $(*F) PYTHON="env PYENV_VERSION=$(*D) python$(*D)" VENV=.venv-$(*D)
+
+install: $(VENV)/dev-installed
+
+# Compiles what the tests import, which each of their processes would do for itself if it may not write bytecode.
+bytecode: install
+	-@env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --collect-only >/dev/null
 
 test-runs: $(VENV)/dev-installed
 	@$(SUITE) $(RUNS)
