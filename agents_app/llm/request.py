@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Self
 
 from pydantic_ai.direct import model_request_stream
-from pydantic_ai.messages import ModelMessage
+from pydantic_ai.messages import InstructionPart, ModelMessage
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
+from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.settings import ModelSettings
 
-from agents_app.llm import tracing
+from agents_app.llm import tool_schemas, tracing
 from agents_app.llm.client import Exchange, watch_client
 from agents_app.llm.events import EventStream
 from agents_app.llm.history import convert_history
@@ -20,23 +22,36 @@ from agents_app.llm.prompt import convert, to_prompt
 from agents_app.llm.providers import has_own_client, members
 from agents_app.llm.splicing import Serialiser, Splice
 from agents_app.llm.trimming import with_calls_as_text
-from agents_app.wire.text import Json
+from agents_app.wire.text import Json, plain
 
 logger = logging.getLogger(__name__)
 
 
+def parameters_of(
+    instructions: str, tools: Sequence[Json], native_tools: Sequence[AbstractNativeTool] = ()
+) -> ModelRequestParameters:
+    instructions = plain(instructions)
+    return ModelRequestParameters(
+        instruction_parts=[InstructionPart(instructions)] if instructions.strip() else None,
+        native_tools=list(native_tools),
+        function_tools=tool_schemas.definitions(tools),
+    )
+
+
 @dataclass
 class Request:
+    """Requests that are equal have the same prompt."""
+
     model: Model
     settings: ModelSettings | None
     parameters: ModelRequestParameters
     history: Sequence[Json]
-    keep_alive: Callable[[], None]
-    insist: bool
+    insist: bool = False
     """Whether the model is told that it has yet to answer."""
     given: list[ModelMessage] | None = None
     """Messages that are already prepared for the model, in place of a history."""
-    has_span: bool = False
+    length: int = field(default=0, init=False, compare=False)
+    """The history's, in characters, once it is prepared."""
 
     def __post_init__(self) -> None:
         others = [model for model in members(self.model) if not has_own_client(model)]
@@ -48,28 +63,32 @@ class Request:
         if not self.parameters.function_tools and any(model.system == "bedrock" for model in others):
             self.history = [*map(with_calls_as_text, self.history)]
 
-    async def prepare(self) -> int:
-        """Returns the history's length in characters."""
+    async def prepare(self) -> Self:
         if self.given is not None:
-            self._prompt, self._splice = self.given, Splice([])
-            return prompt_length(self.given)
+            self._prompt, self._splice, self.length = self.given, Splice([]), prompt_length(self.given)
+            return self
         serialiser = Serialiser(self.model, self.settings, self.parameters)
         converted = await convert_history(self.history, serialiser)
         self._prompt, self._splice = self._to_prompt(converted.messages), Splice(converted.runs)
-        return converted.length
+        self.length = converted.length
+        return self
 
-    async def send(self, stack: AsyncExitStack) -> tuple[StreamedResponse, EventStream | None]:
+    async def send(
+        self, stack: AsyncExitStack, keep_alive: Callable[[], None], *, has_span: bool
+    ) -> tuple[StreamedResponse, EventStream | None]:
         """The response stays open as long as the stack. Its events come with it if they may be read early."""
         try:
-            return await self._send(stack, self._prompt, self._splice if self._splice.runs else None)
+            exchange = Exchange(keep_alive=keep_alive, rewrite=self._splice if self._splice.runs else None)
+            return await self._send(stack, self._prompt, exchange, has_span)
         except Exception:  # Whichever the SDK made of it.
             if not self._splice.failed:
                 raise
         logger.warning("The cached history did not fit the request, and is converted again.")
-        return await self._send(stack, self._to_prompt(convert(self.history, set())), None)
+        prompt = self._to_prompt(convert(self.history, set()))
+        return await self._send(stack, prompt, Exchange(keep_alive=keep_alive), has_span)
 
     async def _send(
-        self, stack: AsyncExitStack, prompt: list[ModelMessage], splice: Splice | None
+        self, stack: AsyncExitStack, prompt: list[ModelMessage], exchange: Exchange, has_span: bool
     ) -> tuple[StreamedResponse, EventStream | None]:
         send = partial(
             model_request_stream,
@@ -78,9 +97,9 @@ class Request:
             model_settings=self.settings,
             model_request_parameters=self.parameters,
         )
-        with (exchange := Exchange(keep_alive=self.keep_alive, rewrite=splice)).sending():
+        with exchange.sending():
             stream = await stack.enter_async_context(
-                tracing.observed(send, self.model, self.settings, in_traced_run=self.has_span)
+                tracing.observed(send, self.model, self.settings, in_traced_run=has_span)
             )
         # Pydantic AI enforces this deadline only while it reads. With fallbacks, it reads ahead.
         reads_itself = "request_timeout" in (self.settings or {}) or not has_own_client(self.model)

@@ -8,14 +8,14 @@ from itertools import groupby
 from typing import Protocol, cast
 
 from pydantic_ai.exceptions import ContentFilterError, ModelConnectionError, ModelServerError
-from pydantic_ai.messages import InstructionPart, ModelMessage, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.native_tools import AbstractNativeTool
 from pydantic_ai.settings import ModelSettings
 
 from agents_app.conf import conf
 from agents_app.exceptions import IncompleteReply, InvalidInput
-from agents_app.llm import failures, prices, tool_schemas
+from agents_app.llm import failures, prices
 from agents_app.llm.chunks import Translator, refusal_chunks, unanswered_native_calls
 from agents_app.llm.keys import hide_keys
 from agents_app.llm.limiting import PacedRequest, Pacer
@@ -23,11 +23,11 @@ from agents_app.llm.output import OutputType
 from agents_app.llm.prices import Used
 from agents_app.llm.prompt import FLAG, is_flagged
 from agents_app.llm.providers import get_model, names_of, test_models
-from agents_app.llm.request import Request
+from agents_app.llm.request import Request, parameters_of
 from agents_app.llm.retries import pause_before_retry
 from agents_app.llm.trimming import lighter_history
 from agents_app.wire.messages import is_tool
-from agents_app.wire.text import Json, plain
+from agents_app.wire.text import Json
 
 logger = logging.getLogger(__name__)
 
@@ -69,6 +69,8 @@ class Step:
     """If False, a response's chunks are held until it is complete, so one that breaks off is retried too."""
     has_span: bool = False
     """Whether the caller traces the request."""
+    prepared: Request | None = None
+    """What the first request is expected to be. It is ignored if that turns out otherwise."""
 
     calls: list[Json] = field(default_factory=list, init=False)
     """The calls that the model made, as `tool-input-available` chunks, which the caller records and sends."""
@@ -162,21 +164,22 @@ class Step:
     async def _request(self, history: Sequence[Json], insist: bool) -> AsyncGenerator[Json, None]:
         paced = PacedRequest(self.pacer, get_model(self.model))
         model, settings = paced.model, cast(ModelSettings | None, self.settings)
-        given, parameters = self._given or (None, self._parameters())
+        given, parameters = self._given or (None, None)
+        parameters = parameters or parameters_of(self.instructions, self.tools, self.native_tools)
         if self.output_type:
             parameters = self.output_type.ask_for(parameters, model)
-        request = Request(model, settings, parameters, history, self.keep_alive, insist, given, self.has_span)
+        request = Request(model, settings, parameters, history, insist, given)
+        prepared, self.prepared = self.prepared, None
+        request = prepared if prepared and prepared == request else await request.prepare()
         translator = Translator(self.name_call)
         names = names_of(model)
-        asked = prices.tokens_in(
-            prices.preamble_length(self.instructions, self.tools) + await request.prepare()
-        )
+        asked = prices.tokens_in(prices.preamble_length(self.instructions, self.tools) + request.length)
         await paced.admit(asked)
         await self.meter.begin(*names, prices.estimate(*names, asked))
         stream, output_length = None, 0
         try:
             async with AsyncExitStack() as stack:
-                stream, events = await request.send(stack)
+                stream, events = await request.send(stack, self.keep_alive, has_span=self.has_span)
                 if stream.failed_attempts:
                     names = names_of(model, len(stream.failed_attempts))
                 async for event in stream:
@@ -229,14 +232,6 @@ class Step:
         if response.state == "suspended":  # Anthropic pauses a long run of its own tools.
             self.finish_reason, self._answered = "tool-calls", True
         return unanswered_native_calls(response)
-
-    def _parameters(self) -> ModelRequestParameters:
-        instructions = plain(self.instructions)
-        return ModelRequestParameters(
-            instruction_parts=[InstructionPart(instructions)] if instructions.strip() else None,
-            native_tools=list(self.native_tools),
-            function_tools=tool_schemas.definitions(self.tools),
-        )
 
 
 def _with_last_unflagged(history: Sequence[Json]) -> Sequence[Json]:

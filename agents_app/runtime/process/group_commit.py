@@ -7,7 +7,7 @@ streams the next one waits a little, because steps take less CPU together than o
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -23,7 +23,10 @@ PAUSE_PER_STREAM = 0.0004  # Seconds from one commit's start to the next, up to 
 MAX_BACKGROUND_STEPS = 4
 LOCK_TIMEOUT_MS = 20  # The whole group waits this long. A step that needs longer is retried on its own.
 
-_in_group: ContextVar[bool] = ContextVar("in_group", default=False)
+Work = Callable[[], Coroutine[Any, Any, None]]
+
+_meanwhile: ContextVar[list[Work] | None] = ContextVar("meanwhile", default=None)
+"""What `while_committing` was given. None outside a group."""
 
 
 async def write(step: Callable[[], T], *, ahead: bool = False) -> T:
@@ -44,8 +47,17 @@ async def try_once(step: Callable[[], T], *, ahead: bool = False) -> tuple[T] | 
 
 def leave_group() -> None:
     """Call it in a step that is about to do something slow, such as the site's code. It restarts alone."""
-    if _in_group.get():
+    if _meanwhile.get() is not None:
         raise _LeftGroup
+
+
+def while_committing(work: Work) -> None:
+    """Call it in a step, with work for the event loop to do while the commit waits for the disk.
+
+    It must only save time, since the commit may fail. It is skipped unless the step is alone in a group.
+    """
+    if (meanwhile := _meanwhile.get()) is not None:
+        meanwhile.append(work)
 
 
 class _LeftGroup(Exception):
@@ -101,19 +113,22 @@ class _Writer:
 
     async def _commit(self, group: list[_Entry]) -> None:
         results: list[Any] = []
-        all_ran = False
+        all_ran, loop = False, asyncio.get_running_loop()
 
         def run_all() -> None:
             nonlocal all_ran
-            token, deadline = _in_group.set(True), time.monotonic() + MAX_SECONDS
+            meanwhile: list[Work] = []
+            token, deadline = _meanwhile.set(meanwhile), time.monotonic() + MAX_SECONDS
             try:
                 for entry in group:
                     results.append(entry.step())
                     if time.monotonic() > deadline:
                         break
             finally:
-                _in_group.reset(token)
+                _meanwhile.reset(token)
             all_ran = True
+            if meanwhile and len(group) == 1:  # Otherwise the loop has enough to do.
+                event_loop.call_on(loop, _start, meanwhile)
 
         try:
             await db.write_group(run_all, lock_timeout_ms=LOCK_TIMEOUT_MS)
@@ -134,6 +149,11 @@ class _Writer:
             for entry, result in zip(group, results, strict=False):
                 entry.settle((result,))
             _put_back(group[len(results) :])
+
+
+def _start(meanwhile: list[Work]) -> None:
+    for work in meanwhile:
+        event_loop.spawn(work())
 
 
 def _put_back(entries: list[_Entry]) -> None:

@@ -1,10 +1,12 @@
-"""Records a turn's first model request in the commit that starts the turn, which saves a commit.
+"""Records a turn's first model request in the commit that starts the turn, and builds its prompt meanwhile.
 
 This is only possible if building the request runs none of the site's code.
 """
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid4
 
 from agents_app.exceptions import OverBudget
@@ -14,13 +16,31 @@ from agents_app.runtime.definitions import pydantic_agents, toolsets
 from agents_app.runtime.definitions.abort import Signal
 from agents_app.runtime.definitions.agents import AgentLike, Turn
 from agents_app.runtime.definitions.budgets import as_budgets
+from agents_app.runtime.process import group_commit
 from agents_app.runtime.turns import agent_values, metering
+from agents_app.wire.files import references_in
 from agents_app.wire.text import Json
 
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
 
-class Recorded(NamedTuple):
+    from agents_app.llm.request import Request
+
+
+@dataclass
+class Recorded:
     id: UUID
     fields: Json
+    prepared: "Request | None" = None
+
+    async def prepare(self, agent: Any, model: "Model", tools: list[Json], messages: list[Json]) -> None:
+        from agents_app.llm.request import Request, parameters_of
+
+        if references_in(messages):  # The attempt loads the files.
+            return
+        with suppress(Exception):  # The attempt will hit the same error, and fail with it.
+            parameters = parameters_of(agent.instructions, tools)
+            self.prepared = await Request(model, agent.model_settings, parameters, messages).prepare()
 
 
 def record(
@@ -51,7 +71,10 @@ def record(
     fields = metering.fields_of(prices.estimate(*names, prices.tokens_in(length)), at_chunk=0)
     with suppress(OverBudget):  # The attempt will hit this too.
         metering.record(conversation, submission, budgets, request_id := uuid4(), fields)
-        return Recorded(request_id, fields)
+        recorded = Recorded(request_id, fields)
+        if providers.has_own_client(model) and not agent_values.is_computed(agent, "model_settings"):
+            group_commit.while_committing(partial(recorded.prepare, agent, model, tools, messages))
+        return recorded
     return None
 
 

@@ -343,3 +343,13 @@ def test_more_streams_than_one_commit_holds_all_keep_moving(serving, settings, m
     until(lambda: slowest() >= 4, "the slowest stream")
     stop.set()
     assert {turn.wait().status for turn in turns} == {"completed"}
+
+
+@pytest.mark.parametrize(("count", "started"), [(1, 1), (2, 0)])
+def test_only_a_step_that_is_alone_has_work_done_during_its_commit(local, count, started):
+    async def work():
+        story.append("worked")
+
+    story = []
+    together(*[partial(group_commit.while_committing, work)] * count)
+    assert story == ["worked"] * started
