@@ -24,14 +24,13 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "channels",
-    "anymail",
     "django_celery_beat",
     "agents_app",
     "chat_state",
     "tests.site",
 ]
-if not os.environ.get("TEST_SITE_ALONE"):  # The comparison of memory leaves other tests' agents out.
-    INSTALLED_APPS += ["tests.mail", "tests.processes", "tests.testing", "tests.webhooks"]
+if not os.environ.get("TEST_SITE_ALONE"):  # The comparison of memory leaves out what only other tests use.
+    INSTALLED_APPS += ["anymail", "tests.mail", "tests.processes", "tests.testing", "tests.webhooks"]
 MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
