@@ -52,6 +52,21 @@ class _Wake:
     """Ends a wait for the next item."""
 
 
+class _Backlog:
+    """Counts what waits to be handled."""
+
+    def __init__(self) -> None:
+        self._count = self._bytes = 0
+
+    def admit(self, size: int) -> bool:
+        if has_room := self._count < MAX_BACKLOG and self._bytes <= MAX_BACKLOG_BYTES:
+            self._count, self._bytes = self._count + 1, self._bytes + size
+        return has_room
+
+    def release(self, size: int) -> None:
+        self._count, self._bytes = self._count - 1, self._bytes - size
+
+
 class AgentConsumer(AsyncWebsocketConsumer):
     """It joins no channel layer. The hub listens to that once, for all sockets."""
 
@@ -84,8 +99,8 @@ class AgentConsumer(AsyncWebsocketConsumer):
             await self.close()
             return
         await self.accept()
-        self._inbox: asyncio.Queue[tuple[Item | _Wake, int]] = asyncio.Queue()
-        self._backlog_bytes = 0
+        self._inbox: asyncio.Queue[Item | _Wake] = asyncio.Queue()
+        self._events, self._frames = _Backlog(), _Backlog()  # Apart, so that events crowd no message out.
         self._pending_updates = 0
         self._must_authorize = False
         self._expiry: asyncio.TimerHandle | None = None
@@ -96,13 +111,14 @@ class AgentConsumer(AsyncWebsocketConsumer):
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         if self._task:
             frame = text_data or bytes_data or ""
-            self._enqueue(frame, len(frame))
+            self._enqueue(frame, self._frames, len(frame))
 
     async def disconnect(self, code: int) -> None:
         """Frames that were received earlier are still handled: people send a message and close the tab."""
         self._disconnected, self._can_send = True, False
         self._sender.stopProducing()  # Autobahn does not tell a send that is waiting.
-        self._enqueue(None, 0)
+        if self._task:
+            self._inbox.put_nowait(None)
 
     async def close(self, code: int | bool | None = None, reason: str | None = None) -> None:
         if self._can_send:
@@ -111,7 +127,7 @@ class AgentConsumer(AsyncWebsocketConsumer):
 
     def receive_event(self, event: FeedEvent) -> None:
         if not (isinstance(event, NewChunks) and self._send_at_once(event)):
-            self._enqueue(event, _size(event))
+            self._enqueue(event, self._events, _size(event))
 
     def needs_snapshots(self, request_id: str) -> bool:
         return self.builder.needs_snapshots(request_id)
@@ -139,7 +155,7 @@ class AgentConsumer(AsyncWebsocketConsumer):
         """Tells the client to reconnect, but lets the task handle the frames that the server has received."""
 
         async def close() -> None:
-            self._enqueue(None, 0)  # First, since closing may wait for the client too.
+            self._inbox.put_nowait(None)  # First, since closing may wait for the client too.
             await self._send_close(RECONNECT)
 
         if self._can_send:
@@ -160,15 +176,12 @@ class AgentConsumer(AsyncWebsocketConsumer):
             self._send_failed(error)
             return True
 
-    def _enqueue(self, item: Item, size: int) -> None:
-        if self._task is None or self._task.done():
-            return
-        is_full = self._inbox.qsize() >= MAX_BACKLOG or self._backlog_bytes > MAX_BACKLOG_BYTES
-        if is_full and item is not None:
-            self._stop_sending()  # The client will catch up from the database.
-        else:
-            self._backlog_bytes += size
-            self._inbox.put_nowait((item, size))
+    def _enqueue(self, item: Item, backlog: _Backlog, size: int) -> None:
+        if self._task and not self._task.done():
+            if backlog.admit(size):
+                self._inbox.put_nowait(item)
+            else:
+                self._stop_sending()
 
     async def _live(self) -> None:
         self.language = language_of(self.identity.request)
@@ -213,28 +226,28 @@ class AgentConsumer(AsyncWebsocketConsumer):
                 if deferred and not (self._pending_updates and self._can_send):
                     if (frame := deferred.popleft()) is None:
                         return
-                    self._backlog_bytes -= len(frame)
+                    self._frames.release(len(frame))
                     await actions.handle(frame)
                 elif isinstance(item := await self._next(), str | bytes | None):
-                    self._backlog_bytes += len(item or "")
                     deferred.append(item)
-                elif self._can_send:
-                    await self._handle_event(item)
+                else:
+                    self._events.release(_size(item))
+                    if self._can_send:
+                        await self._handle_event(item)
 
     async def _next(self) -> Item:
         while True:
             if self._must_authorize:
                 await self.authorize()
             self._is_idle = True
-            item, size = await self._inbox.get()
+            item = await self._inbox.get()
             self._is_idle = False
-            self._backlog_bytes -= size
             if not isinstance(item, _Wake):
                 return item
 
     def _expire_authorization(self) -> None:
         self._must_authorize = True
-        self._inbox.put_nowait((_Wake(), 0))
+        self._inbox.put_nowait(_Wake())
 
     async def _handle_event(self, event: FeedEvent) -> None:
         self._pending_updates -= isinstance(event, RequestedUpdate)

@@ -107,14 +107,24 @@ def test_a_message_that_came_before_a_send_failed_is_kept(local, caplog, error, 
 def test_a_message_that_came_before_the_client_fell_too_far_behind_is_kept(local):
     async def fall_behind(server):
         server.receive_hello()
-        await asyncio.sleep(0)
         [socket] = hub._hub()._feeds[server.agent._address][0].watchers
-        for _ in range(consumer.MAX_BACKLOG):
+        for _ in range(consumer.MAX_BACKLOG + 1):
             socket.receive_event(bus.Said("{}"))
         await server.closing.wait()
 
     on_runner_loop((server := Server(fall_behind)).run)
     assert (server.sent, server.close_code) == (["accept", "send", "close"], RECONNECT)
+
+
+def test_a_client_that_sends_too_much_at_once_is_cut_off(local, monkeypatch):
+    async def flood(server):
+        server.receive_hello()
+        server.receive_hello()
+        await server.closing.wait()
+
+    monkeypatch.setattr(consumer, "MAX_BACKLOG_BYTES", 10)
+    on_runner_loop((server := Server(flood)).run)
+    assert server.close_code == RECONNECT
 
 
 def test_a_message_that_came_before_the_feed_failed_is_kept(local, monkeypatch):
