@@ -196,7 +196,7 @@ async def _run(purpose: str, step: Callable[[], T], again: Callable[[], T] | Non
 
 
 def _on_thread(purpose: str, step: Callable[[], T]) -> asyncio.Future[T]:
-    return asyncio.get_running_loop().run_in_executor(_pool(purpose), reconnecting, step)
+    return db_threads.run(_pool(purpose), partial(reconnecting, step))
 
 
 def _pool(purpose: str) -> Executor:

@@ -1,12 +1,16 @@
 """Small pools of threads for database work. Each thread keeps one connection open."""
 
+import asyncio
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cache
+from typing import Any, TypeVar
 
 from django.db import connections
+
+T = TypeVar("T")
 
 
 def writers(database: str, wanted: int) -> int:
@@ -24,6 +28,26 @@ def pool(name: str, size: int, set_up: Callable[[], object] | None = None) -> Th
     finally:
         started.set()
     return executor
+
+
+def run(executor: Executor, step: Callable[[], T]) -> asyncio.Future[T]:
+    """As `run_in_executor`, which chains two futures. Each token would wait for that."""
+    loop = asyncio.get_running_loop()
+    outcome: asyncio.Future[T] = loop.create_future()
+
+    def settle(setter: Callable[[Any], None], value: Any) -> None:
+        if not outcome.cancelled():
+            setter(value)
+
+    def work() -> None:
+        if not outcome.cancelled():
+            try:
+                loop.call_soon_threadsafe(settle, outcome.set_result, step())
+            except BaseException as error:
+                loop.call_soon_threadsafe(settle, outcome.set_exception, error)
+
+    executor.submit(work)
+    return outcome
 
 
 if hasattr(os, "register_at_fork"):
