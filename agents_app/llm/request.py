@@ -40,7 +40,7 @@ def parameters_of(
 
 @dataclass
 class Request:
-    """Requests that are equal have the same prompt."""
+    """Requests that are equal have the same prompt, provided that nothing has changed a history in place."""
 
     model: Model
     settings: ModelSettings | None

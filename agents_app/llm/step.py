@@ -164,8 +164,10 @@ class Step:
     async def _request(self, history: Sequence[Json], insist: bool) -> AsyncGenerator[Json, None]:
         paced = PacedRequest(self.pacer, get_model(self.model))
         model, settings = paced.model, cast(ModelSettings | None, self.settings)
-        given, parameters = self._given or (None, None)
-        parameters = parameters or parameters_of(self.instructions, self.tools, self.native_tools)
+        if self._given:
+            given, parameters = self._given
+        else:
+            given, parameters = None, parameters_of(self.instructions, self.tools, self.native_tools)
         if self.output_type:
             parameters = self.output_type.ask_for(parameters, model)
         request = Request(model, settings, parameters, history, insist, given)

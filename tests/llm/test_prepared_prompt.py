@@ -1,14 +1,23 @@
 """The prompt that is built while the commit that starts a turn waits for the disk."""
 
+import functools
 import json
 from base64 import b64encode
+from dataclasses import dataclass
 
 import pytest
+from django.utils.functional import cached_property
 
 from agents_app.llm import request, staff
 from agents_app.runtime.execution import context
 from agents_app.wire.staff import marked
 from tests.llm.clerk import Clerk, message
+from tests.llm.standins.script import Text
+
+
+@dataclass
+class Count:
+    count: int
 
 
 @pytest.fixture
@@ -25,15 +34,28 @@ def built(clerk, monkeypatch):
     return record
 
 
-def test_the_turn_sends_what_it_would_have_built_itself(clerk, standin, built, monkeypatch):
+@pytest.mark.parametrize("computed", [property, functools.cached_property, cached_property])
+def test_the_turn_sends_what_it_would_have_built_itself(clerk, standin, built, monkeypatch, computed):
+    class Computing(Clerk):
+        slug = "computing-clerk"
+        model_settings = computed(lambda self: {"max_tokens": 123} if context.current_run() else {})
+
+    def history():  # With new ids, so that nothing of it is cached.
+        return [message(("user", "assistant")[i % 2], f"Message {i}") for i in range(31)]
+
     monkeypatch.setattr(Clerk, "model_settings", {"max_tokens": 123})
-    history = [message(("user", "assistant")[i % 2], f"Message {i}", id=f"m{i}") for i in range(31)]
-    Clerk("ahead").save_messages(history)
+    Clerk("ahead").save_messages(history())
     ahead = standin.last
-    monkeypatch.setattr(Clerk, "model_settings", property(lambda self: {"max_tokens": 123}))
-    Clerk("in-turn").save_messages(history)
+    Computing("in-turn").save_messages(history())
     assert built == [False, True]
     assert json.loads(ahead) == json.loads(standin.last)
+
+
+def test_a_typed_answers_prompt_is_left_to_the_turn(clerk, standin, built, monkeypatch):
+    monkeypatch.setattr(Clerk, "output_type", Count)
+    standin.script([Text('{"count": 1}')])
+    assert clerk.save_messages("How many?").output == Count(1)
+    assert built == [True]
 
 
 def test_a_prompt_that_turns_out_otherwise_is_built_again(clerk, standin, built):

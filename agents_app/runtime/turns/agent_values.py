@@ -1,7 +1,10 @@
 """Reads an agent's attributes and calls its `get_` methods, off the event loop if the site's code runs."""
 
+import functools
 from types import MethodType
 from typing import Any, Protocol
+
+from django.utils.functional import cached_property
 
 from agents_app.runtime.definitions import model_options
 from agents_app.runtime.definitions.agents import AgentLike, Turn
@@ -19,7 +22,7 @@ async def call_hook(attempt: _HasAgent, method: str, turn: Turn) -> Any:
 
 
 def is_computed(agent: AgentLike, attribute: str) -> bool:
-    return isinstance(getattr(type(agent), attribute), property)
+    return isinstance(getattr(type(agent), attribute), (property, functools.cached_property, cached_property))
 
 
 async def read(agent: AgentLike, attribute: str) -> Any:

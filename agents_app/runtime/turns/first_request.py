@@ -12,7 +12,7 @@ from uuid import UUID, uuid4
 from agents_app.exceptions import OverBudget
 from agents_app.models import Conversation, Submission
 from agents_app.models.submission import Action
-from agents_app.runtime.definitions import pydantic_agents, toolsets
+from agents_app.runtime.definitions import model_options, pydantic_agents, toolsets
 from agents_app.runtime.definitions.abort import Signal
 from agents_app.runtime.definitions.agents import AgentLike, Turn
 from agents_app.runtime.definitions.budgets import as_budgets
@@ -31,16 +31,20 @@ if TYPE_CHECKING:
 class Recorded:
     id: UUID
     fields: Json
-    prepared: "Request | None" = None
+    _prepared: "Request | None" = None
+
+    def take_prepared(self) -> "Request | None":
+        prepared, self._prepared = self._prepared, None
+        return prepared
 
     async def prepare(self, agent: Any, model: "Model", tools: list[Json], messages: list[Json]) -> None:
         from agents_app.llm.request import Request, parameters_of
 
-        if references_in(messages):  # The attempt loads the files.
+        if references_in(messages) or model_options.output_type(agent):  # The attempt adds to the prompt.
             return
         with suppress(Exception):  # The attempt will hit the same error, and fail with it.
             parameters = parameters_of(agent.instructions, tools)
-            self.prepared = await Request(model, agent.model_settings, parameters, messages).prepare()
+            self._prepared = await Request(model, agent.model_settings, parameters, messages).prepare()
 
 
 def record(

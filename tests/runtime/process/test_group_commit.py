@@ -346,10 +346,11 @@ def test_more_streams_than_one_commit_holds_all_keep_moving(serving, settings, m
 
 
 @pytest.mark.parametrize(("count", "started"), [(1, 1), (2, 0)])
-def test_only_a_step_that_is_alone_has_work_done_during_its_commit(local, count, started):
+def test_only_a_step_that_is_alone_has_work_done_during_its_commit(local, monkeypatch, count, started):
     async def work():
         story.append("worked")
 
     story = []
+    monkeypatch.setattr(group_commit, "MAX_SECONDS", 60)
     together(*[partial(group_commit.while_committing, work)] * count)
     assert story == ["worked"] * started
