@@ -110,6 +110,9 @@ class Actions:
             await self._refuse(frame, str(error))
         except (InvalidInput, LimitReached) as error:
             await self._refuse(frame or outer_fields(text), str(error))
+        except Conversation.DoesNotExist:
+            await self._refuse(frame, gettext(FAILED))
+            self._send_after_update(lambda update: [])  # It finds the deletion, and closes the socket.
         except ConnectionError:  # Far too many frames. This closes the socket.
             raise
         except Exception:
@@ -159,10 +162,17 @@ class Actions:
 
         return await db.run_auth(check)
 
-    def _require_to_write(
-        self, agent: AgentLike, user: Any, action: str, known_pk: int | None = None
-    ) -> access.Permit:
-        return access.require_to_write(agent, user, action, self._socket.identity.request, known_pk)
+    async def _permit(self, action: str, *, locks_row: bool = False) -> access.Permit:
+        """A socket writes only to the conversation that it knows, even if it has yet to hear of a deletion.
+
+        `locks_row` saves a query, for a write that fails by itself if the row is gone.
+        """
+        request, known = self._socket.identity.request, self._socket.conversation_pk
+        require = partial(access.require_to_write, request=request, known_pk=known if locks_row else None)
+        _, permit = await self._allowed(require, action)
+        if known not in (None, permit.existing_pk):
+            raise Conversation.DoesNotExist
+        return permit
 
     async def _send(self, frame: Json) -> None:
         priority.pause_background()
@@ -172,13 +182,10 @@ class Actions:
         request = ChatRequest.parse(
             frame.get("id"), body, max_bytes=conf().MAX_MESSAGE_BYTES, language=self._socket.language
         )
-        require = partial(self._require_to_write, known_pk=self._socket.conversation_pk)
-        _, permit = await self._allowed(require, "send")
+        permit = await self._permit("send", locks_row=True)
         self._builder.sending(request.request_id, keeps_transcript=client_history.can_keep(str(text)))
         # Shielded, because a turn that was claimed for this process must then be run by it.
         receipt = await asyncio.shield(event_loop.spawn(self._accept(permit, request)))
-        if isinstance(receipt, Conversation.DoesNotExist):  # The refusal's update then closes the socket.
-            raise InvalidInput(gettext(FAILED))
         if isinstance(receipt, Exception):
             raise receipt
         submission = receipt.submission
@@ -217,7 +224,7 @@ class Actions:
             new_id(), {"messages": frame.get("messages")}, max_bytes=conf().MAX_MESSAGE_BYTES
         )
         if request.tail:
-            _, permit = await self._allowed(self._require_to_write, "send")
+            permit = await self._permit("send")
             await db.write(
                 lambda: sends.keep(self._agent, permit.conversation_pk(), request, user=permit.user)
             )
@@ -275,7 +282,7 @@ class Actions:
 
         # Both error messages are defined by the protocol.
         try:
-            _, permit = await self._allowed(self._require_to_write, "set_state")
+            permit = await self._permit("set_state")
             self._builder.own_state = await user_code.call(store, permit)
         except PermissionDenied:
             raise PermissionDenied("Connection is readonly") from None
@@ -284,8 +291,8 @@ class Actions:
             raise InvalidInput("State update rejected") from None
 
     async def _call(self, frame: Json) -> None:
-        user, permit = await self._allowed(self._require_to_write, "rpc")
-        start = self._calls.prepare(frame, user)
+        permit = await self._permit("rpc")
+        start = self._calls.prepare(frame, permit.user)
         if permit.existing_pk is None:  # Or the method's first write would make one that has no owner.
             await db.write(permit.conversation_pk)
         start()
@@ -293,9 +300,9 @@ class Actions:
     async def _retry(self, frame: Json) -> None:
         message_id = identifier(frame.get("id"), "A message's id")
         await self._allowed(access.require, "edit")
-        user, permit = await self._allowed(self._require_to_write, "send")
+        permit = await self._permit("send")
         if permit.existing_pk is not None:
-            await db.write(retrying.retry, permit.existing_pk, message_id, user=user)
+            await db.write(retrying.retry, permit.existing_pk, message_id, user=permit.user)
 
     async def _check_access(self, frame: Json) -> None:
         """The widget asks when its tab comes back into use, since its user may have signed out in another."""

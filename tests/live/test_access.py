@@ -313,13 +313,20 @@ def test_deleting_a_conversation_closes_its_sockets(visit, new_user):
 
 
 def test_a_socket_that_has_not_heard_of_a_deletion_does_not_undo_it(visit, start_web):
-    agent, unaware = ProbeChat.create(fresh()), start_web(POLL_SECONDS=3600)
-    tab = visit(agent, on=unaware).tab()
-    row = Conversation.objects.at(agent._address)
-    row._raw_delete(row.db)  # As if the notice had been lost.
-    tab.ask("Still there?")
-    assert tab.closed() == RECONNECT
-    assert not row.exists()
+    unaware = start_web(POLL_SECONDS=3600)
+    for frame in [
+        chat_frame(message("Still there?")),
+        {"type": "cf_agent_chat_messages", "messages": [message("Still there?")]},
+        {"type": "cf_agent_state", "state": {"count": 1}},
+        {"type": "rpc", "id": "1", "method": "announce", "args": ["Still there?"]},
+    ]:
+        agent = ProbeChat.create(fresh())
+        tab = visit(agent, on=unaware).tab()
+        row = Conversation.objects.at(agent._address)
+        row._raw_delete(row.db)  # As if the notice had been lost.
+        tab.send(frame)
+        assert tab.closed() == RECONNECT
+        assert not row.exists(), frame["type"]
     assert "A frame on" not in unaware.output
     unaware.kill()
 
