@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from agents_app.agent import Agent
 from agents_app.conf import Settings, conf, problems
 from agents_app.runtime.definitions import agents, model_options, pydantic_agents, tools
-from agents_app.runtime.definitions.agents import AgentLike
+from agents_app.runtime.definitions.agents import AgentLike, is_computed
 from agents_app.runtime.definitions.budgets import as_budgets
 
 LONGEST_RETRIES = timedelta(days=3)  # How long Stripe retries a webhook.
@@ -82,7 +82,7 @@ def models() -> Iterator[checks.CheckMessage]:
     unchecked = [
         agent
         for agent in _handles()
-        if _is_fixed(agent, "model")
+        if not is_computed(agent, "model")
         and not isinstance(agent.model, MethodType)
         and (agent._overrides("model") or not getattr(pydantic_agents.declared(agent), "model", None))
         and (agent.model or not (agent._overrides("on_chat_message") or model_options.chooses_model(agent)))
@@ -119,13 +119,8 @@ def _handles() -> Iterator[AgentLike]:
     return (make("check") for make in agents.classes.values())
 
 
-def _is_fixed(agent: AgentLike, attribute: str) -> bool:
-    """What a property picks depends on the conversation, so it cannot be tried here."""
-    return not isinstance(inspect.getattr_static(agent, attribute), property)
-
-
 def _limits_cost(agent: AgentLike) -> bool:
     with suppress(ValidationError):  # `attributes` reports that.
-        budgets = as_budgets(agent.budget) if _is_fixed(agent, "budget") else []
+        budgets = [] if is_computed(agent, "budget") else as_budgets(agent.budget)
         return any(budget.cost is not None for budget in budgets)
     return False

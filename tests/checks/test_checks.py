@@ -1,13 +1,16 @@
 """Mistakes that would otherwise show only in the middle of a turn, or as a traceback."""
 
+import functools
 from datetime import timedelta
 from unittest.mock import patch
 
 import pytest
 from django.core import checks
+from django.utils.functional import cached_property
 from pydantic_ai import ToolOutput
 
 from agents_app import Agent, Budget, tool
+from agents_app.checks import check_models_and_tools
 from agents_app.runtime.definitions import agents
 
 
@@ -33,6 +36,14 @@ def test_a_permission_that_no_model_declares_is_named():
     [(check, text)] = found(refund=needing("auth.add_gruop"))
     assert (check, "'auth.add_gruop'" in text) == ("agents_app.W011", True)
     assert found(refund=needing("auth.add_group")) == []
+
+
+@pytest.mark.parametrize("computed", [property, functools.cached_property, cached_property])
+@pytest.mark.parametrize("name", ["model", "budget"])
+def test_a_value_that_depends_on_the_conversation_is_not_asked_for(name, computed):
+    with patch.dict(agents.classes, clear=True):
+        type("Declared", (Agent,), {name: computed(lambda self: {"a-customer": None}[self.name])})
+        assert check_models_and_tools() == []
 
 
 def test_sound_attributes_and_the_agents_own_names_pass():

@@ -1,5 +1,6 @@
 """Agents as the runtime sees them."""
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from difflib import get_close_matches
 from typing import Any, Literal, Protocol
 
 from django.conf import settings
+from django.utils.functional import cached_property
 
 from agents_app.exceptions import UnknownAgent
 from agents_app.models.conversation import Address
@@ -93,3 +95,8 @@ def class_for(slug: str) -> Callable[[str], AgentLike]:
 
 def agent_at(address: Address) -> AgentLike:
     return class_for(address.agent)(address.name)
+
+
+def is_computed(agent: AgentLike, attribute: str) -> bool:
+    """Whether reading it runs the site's code, which may use the ORM and depend on the conversation."""
+    return isinstance(getattr(type(agent), attribute), (property, functools.cached_property, cached_property))

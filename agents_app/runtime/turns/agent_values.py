@@ -1,13 +1,10 @@
 """Reads an agent's attributes and calls its `get_` methods, off the event loop if the site's code runs."""
 
-import functools
 from types import MethodType
 from typing import Any, Protocol
 
-from django.utils.functional import cached_property
-
 from agents_app.runtime.definitions import model_options
-from agents_app.runtime.definitions.agents import AgentLike, Turn
+from agents_app.runtime.definitions.agents import AgentLike, Turn, is_computed
 from agents_app.runtime.execution import user_code
 
 
@@ -21,12 +18,8 @@ async def call_hook(attempt: _HasAgent, method: str, turn: Turn) -> Any:
     return await user_code.call(function, turn) if attempt.agent._overrides(method) else function(turn)
 
 
-def is_computed(agent: AgentLike, attribute: str) -> bool:
-    return isinstance(getattr(type(agent), attribute), (property, functools.cached_property, cached_property))
-
-
 async def read(agent: AgentLike, attribute: str) -> Any:
-    if is_computed(agent, attribute):  # It may use the ORM.
+    if is_computed(agent, attribute):
         return await user_code.call(getattr, agent, attribute)
     return getattr(agent, attribute)
 

@@ -14,10 +14,10 @@ from agents_app.models import Conversation, Submission
 from agents_app.models.submission import Action
 from agents_app.runtime.definitions import model_options, pydantic_agents, toolsets
 from agents_app.runtime.definitions.abort import Signal
-from agents_app.runtime.definitions.agents import AgentLike, Turn
+from agents_app.runtime.definitions.agents import AgentLike, Turn, is_computed
 from agents_app.runtime.definitions.budgets import as_budgets
 from agents_app.runtime.process import group_commit
-from agents_app.runtime.turns import agent_values, metering
+from agents_app.runtime.turns import metering
 from agents_app.wire.files import references_in
 from agents_app.wire.text import Json
 
@@ -76,7 +76,7 @@ def record(
     with suppress(OverBudget):  # The attempt will hit this too.
         metering.record(conversation, submission, budgets, request_id := uuid4(), fields)
         recorded = Recorded(request_id, fields)
-        if providers.has_own_client(model) and not agent_values.is_computed(agent, "model_settings"):
+        if providers.has_own_client(model) and not is_computed(agent, "model_settings"):
             group_commit.while_committing(partial(recorded.prepare, agent, model, tools, messages))
         return recorded
     return None
@@ -88,5 +88,5 @@ def _has_static_request(agent: AgentLike) -> bool:
         and isinstance(getattr(type(agent), "instructions", None), str)
         and not toolsets.is_used(agent)
         and pydantic_agents.declared(agent) is None
-        and not any(agent_values.is_computed(agent, name) for name in ("model", "budget"))
+        and not any(is_computed(agent, name) for name in ("model", "budget"))
     )
