@@ -50,11 +50,7 @@ class SocketSender(_Sender):
 
     def send_at_once(self, frames: Iterable[str]) -> bool:
         """False, with no frame taken, if that would need a wait."""
-        if not (self._daphne and self._open.is_set() and (send := self._daphne.text_sender())):
-            return False
-        for frame in frames:
-            send(frame)
-        return True
+        return bool(self._daphne and self._open.is_set() and self._daphne.send_texts(frames))
 
     async def send(self, message: Any) -> None:
         if message["type"] == "websocket.send":

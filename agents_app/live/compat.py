@@ -3,7 +3,7 @@
 import asyncio
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 _SLOW_FRAMES = "frames take more CPU"
@@ -15,6 +15,7 @@ class DaphneConnection:
     def __init__(self, protocol: Any) -> None:
         self._protocol = protocol
         self._transport = protocol.transport
+        self._early: _EarlyWrite | None = None
 
     def register_on_socket(self, producer: object) -> None:
         self._transport.unregisterProducer()  # The HTTP channel that the socket was upgraded from.
@@ -26,17 +27,21 @@ class DaphneConnection:
         if not all(hasattr(transport, name) for name in ("startWriting", "doWrite", "dataBuffer")):
             _warn("doWrite", _SLOW_FRAMES)
             return
-        transport.startWriting = _EarlyWrite(transport).schedule
+        self._early = _EarlyWrite(transport)
+        transport.startWriting = self._early.schedule
         # Autobahn's own also colours a line for a debug log that is off, which takes longer than the write.
         self._protocol.sendData = lambda data, *unused, **options: transport.write(data)
 
-    def text_sender(self) -> Callable[[str], None] | None:
-        """For an open socket: what its ASGI `send` does with a frame, without the coroutines around that."""
+    def send_texts(self, texts: Iterable[str]) -> bool:
+        """As the socket's ASGI `send`, without its coroutines. False, with none taken, if that is needed."""
         protocol = self._protocol
         if not hasattr(protocol, "serverSend"):
             _warn("serverSend", _SLOW_FRAMES)
-            return None
-        return protocol.serverSend if protocol.state == protocol.STATE_OPEN else None
+            return False
+        if not self._early or protocol.state != protocol.STATE_OPEN:
+            return False
+        self._early.at_once(protocol.serverSend, texts)
+        return True
 
     def abort_socket(self) -> None:
         self._transport.abortConnection()
@@ -67,17 +72,27 @@ class DaphneConnection:
 
 
 class _EarlyWrite:
-    """Writes all of a loop iteration's frames as that iteration ends."""
+    """Writes all of a loop iteration's frames as that iteration ends, or some at once."""
 
     def __init__(self, transport: Any) -> None:
         self._transport = weakref.ref(transport)  # A cycle would keep a lost client's unsent data.
         self._loop = asyncio.get_running_loop()
-        self._is_due = False
+        self._is_due = self._is_at_once = False
 
     def schedule(self) -> None:
-        if not self._is_due:
-            self._is_due = True
+        if not (self._is_due or self._is_at_once):
             self._loop.call_soon(self._write, self._transport())
+        self._is_due = True
+
+    def at_once(self, send: Callable[[str], None], texts: Iterable[str]) -> None:
+        self._is_at_once = True
+        try:
+            for text in texts:
+                send(text)
+        finally:
+            self._is_at_once = False
+            if self._is_due:  # It never is if Daphne does the TLS.
+                self._write(self._transport())
 
     def _write(self, transport: Any) -> None:
         self._is_due = False

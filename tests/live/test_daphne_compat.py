@@ -28,8 +28,9 @@ def test_a_response_that_cannot_be_aborted_is_warned_of(fields, name):
         assert not connection.abort_response()
 
 
-@pytest.mark.parametrize(("method", "name"), [("shorten_writes", "doWrite"), ("text_sender", "serverSend")])
-async def test_frames_that_must_go_the_slow_way_are_warned_of(method, name):
+async def test_frames_that_must_go_the_slow_way_are_warned_of():
     connection = compat.DaphneConnection(SimpleNamespace(transport=object()))
-    with pytest.warns(RuntimeWarning, match=f"`{name}`"):
-        assert getattr(connection, method)() is None
+    with pytest.warns(RuntimeWarning, match="`doWrite`"):
+        connection.shorten_writes()
+    with pytest.warns(RuntimeWarning, match="`serverSend`"):
+        assert not connection.send_texts(["{}"])
