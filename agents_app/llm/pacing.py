@@ -6,8 +6,7 @@ time left to commit them.
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import Context
 from weakref import WeakKeyDictionary
 
@@ -50,14 +49,12 @@ class Pacer:
     def leave(self) -> None:
         self._streams -= 1
 
-    @contextmanager
-    def committing(self) -> Iterator[None]:
-        """More reads would only take the interpreter from the thread that is storing the last ones."""
+    def hold_reads(self) -> None:
+        """During a commit. More reads would only take the interpreter from the thread that is storing."""
         self._committed.clear()
-        try:
-            yield
-        finally:
-            self._committed.set()
+
+    def allow_reads(self) -> None:
+        self._committed.set()
 
     async def _release(self) -> None:
         clock = asyncio.get_running_loop()

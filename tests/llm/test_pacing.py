@@ -22,10 +22,10 @@ def test_a_busy_process_reads_a_reply_in_large_pieces_and_loses_none(local, mock
 async def test_after_a_slow_commit_more_streams_are_read_at_once(monkeypatch):
     monkeypatch.setattr(pacing, "UNPACED_STREAMS", 0)
     pacer = pacing.Pacer()
-    with pacer.committing():
-        streams = [pacer.join() for _ in range(2 * pacing.BATCH)]
-        await streams[0]
-        assert all(stream.done() for stream in streams)
+    pacer.hold_reads()
+    streams = [pacer.join() for _ in range(2 * pacing.BATCH)]
+    await streams[0]
+    assert all(stream.done() for stream in streams)
 
 
 @pytest.mark.parametrize(("streams", "rate"), [(50, 2000), (300, 3000), (2000, 5000)])

@@ -71,7 +71,8 @@ def local(transactional_db, settings):
     settings.AGENTS = {**settings.AGENTS, "RUNNER": "embedded", "SHUTDOWN_SECONDS": 0.2}
     yield
     on_runner_loop(lambda: runner.current().stop())
-    until(lambda: not on_runner_loop(lambda: chunk_log._writer()._running), "the last chunks")
+    writer = on_runner_loop(chunk_log._writer)
+    until(lambda: not on_runner_loop(lambda: writer._running or writer._waiting), "the last chunks")
     on_runner_loop(_finish_writes)
     on_runner_loop(lambda: setattr(runner.current(), "stopping", False))
 

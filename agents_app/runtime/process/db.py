@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any, ParamSpec, TypeVar
@@ -71,6 +71,15 @@ async def write(step: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T
 async def write_statement(step: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """As `write`, without a transaction. For a single statement that waits for no lock."""
     return await _run("write", partial(step, *args, **kwargs))
+
+
+def try_statement(step: Callable[[], T], then: Callable[[T | None], object]) -> None:
+    """Call `then` on the loop with the step's result, or with None if it is left to `write_statement`."""
+    if not inline.get():
+        with suppress(RuntimeError):  # The threads have stopped, which that reports.
+            db_threads.start(_pool("write"), partial(reconnecting, step), then, lambda error: then(None))
+            return
+    then(None)
 
 
 def write_statement_blocking(step: Callable[[], T]) -> T:

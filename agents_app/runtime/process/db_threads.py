@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from django.db import connections
@@ -30,23 +30,34 @@ def pool(name: str, size: int, set_up: Callable[[], object] | None = None) -> Th
     return executor
 
 
-def run(executor: Executor, step: Callable[[], T]) -> asyncio.Future[T]:
-    """As `run_in_executor`, which chains two futures. Each token would wait for that."""
+def start(
+    executor: Executor,
+    step: Callable[[], T],
+    on_result: Callable[[T], object],
+    on_error: Callable[[BaseException], object],
+) -> None:
+    """Run the step on a thread, and then one of the callbacks on this loop."""
     loop = asyncio.get_running_loop()
-    outcome: asyncio.Future[T] = loop.create_future()
+
+    def work() -> None:
+        try:
+            loop.call_soon_threadsafe(on_result, step())
+        except BaseException as error:
+            loop.call_soon_threadsafe(on_error, error)
+
+    executor.submit(work)
+
+
+def run(executor: Executor, step: Callable[[], T]) -> asyncio.Future[T]:
+    """As `run_in_executor`, which is slower because it chains two futures."""
+    outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
 
     def settle(setter: Callable[[Any], None], value: Any) -> None:
         if not outcome.cancelled():
             setter(value)
 
-    def work() -> None:
-        if not outcome.cancelled():
-            try:
-                loop.call_soon_threadsafe(settle, outcome.set_result, step())
-            except BaseException as error:
-                loop.call_soon_threadsafe(settle, outcome.set_exception, error)
-
-    executor.submit(work)
+    on_result, on_error = partial(settle, outcome.set_result), partial(settle, outcome.set_exception)
+    start(executor, lambda: None if outcome.cancelled() else step(), on_result, on_error)
     return outcome
 
 

@@ -115,10 +115,13 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
         future.cancel()
 
 
+def background_context() -> Context | None:
+    """One that inherits no variables from the request or turn that starts the work, unless that is inline."""
+    return None if db.inline.get() else Context()
+
+
 def spawn(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Start a background task that inherits no context variables from the request or turn that starts it."""
-    context = None if db.inline.get() else Context()
-    task = asyncio.get_running_loop().create_task(coroutine, context=context)
+    task = asyncio.get_running_loop().create_task(coroutine, context=background_context())
     _tasks.add(task)
     task.add_done_callback(_ended)
     return task

@@ -4,7 +4,8 @@ One commit holds the chunks of many turns.
 """
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 from agents_app.exceptions import LeaseLost
@@ -106,60 +107,76 @@ class ChunkLog:
 
 
 class _Writer:
-    """Commits the turns' chunks first come, first served, so that no turn is starved."""
+    """Commits the turns' chunks first come, first served, so that no turn is starved.
+
+    Only a retry runs in a task. Otherwise each token would wait for one to start, and again for it to wake.
+    """
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._pacer = pacing.pacer()
         self._waiting: dict[ChunkLog, None] = {}
         self._urgent: dict[ChunkLog, None] = {}
-        self._has_urgent = asyncio.Event()
-        self._pause_until = 0.0
-        self._running = False
+        self._running = self._paused = False
 
     def schedule(self, log: ChunkLog, *, urgent: bool = False) -> None:
-        if urgent:
-            self._urgent[log] = None
-            self._has_urgent.set()
+        (self._urgent if urgent else self._waiting)[log] = None
+        self._start_if_due()
+
+    def _start_if_due(self) -> None:
+        if not self._running and (self._urgent or (self._waiting and not self._paused)):
+            self._running = True  # What else comes in this iteration of the loop shares the commit.
+            self._loop.call_soon(self._start, context=event_loop.background_context())
+
+    def _start(self) -> None:
+        due = {} if self._paused else _take(self._waiting)
+        if len(due) > 1:
+            self._paused = True
+            self._loop.call_later((len(due) - 1) * PAUSE_PER_TURN, self._end_pause)
+        if logs := [log for log in _take(self._urgent) | due if log.to_commit()]:
+            self._pacer.hold_reads()
+            db.try_statement(_append(logs), partial(self._tried, logs))
         else:
-            self._waiting[log] = None
-        if not self._running:
-            self._running = True
-            event_loop.spawn(self._run())
+            self._end()
 
-    async def _run(self) -> None:
-        loop = asyncio.get_running_loop()
-        try:
-            while self._urgent or self._waiting:
-                if not self._urgent and loop.time() < self._pause_until:
-                    self._has_urgent.clear()
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout_at(self._pause_until):
-                            await self._has_urgent.wait()
-                due = _take(self._waiting) if loop.time() >= self._pause_until else {}
-                if len(due) > 1:
-                    self._pause_until = loop.time() + (len(due) - 1) * PAUSE_PER_TURN
-                if logs := [log for log in _take(self._urgent) | due if log.to_commit()]:
-                    with outages.waiting_for(), pacing.pacer().committing():
-                        await self._commit(logs)
-        finally:
-            self._running = False
+    def _end_pause(self) -> None:
+        self._paused = False
+        self._start_if_due()
 
-    async def _commit(self, logs: list[ChunkLog]) -> None:
-        rows = [(log.lease, log.stored, log.committing) for log in logs]
-        try:
-            stored = await db.write_statement(ChunkBatch.append, rows)
-            others = [log.lease.token for log in logs if log.lease.pk not in stored]
-            locked = await db.read(Submission.objects.held_by, others) if others else set()
-        except Exception as error:
-            await self._recover(logs, error)
-            return
+    def _tried(self, logs: list[ChunkLog], stored: set[int] | None) -> None:
+        stored = stored or set()
+        if others := [log for log in logs if log.lease.pk not in stored]:
+            event_loop.spawn(self._retry(others)).add_done_callback(lambda _: self._end())
+        else:
+            self._end()
+        self._publish(logs, stored)
+
+    def _end(self) -> None:
+        self._running = False
+        self._pacer.allow_reads()
+        self._start_if_due()
+
+    def _publish(self, logs: list[ChunkLog], stored: set[int]) -> None:
         for log in logs:
             if log.lease.pk in stored:
                 log.committed()
                 if log.unstored:
                     self.schedule(log)
-            elif log.lease.token in locked:  # Its row is locked, perhaps by a takeover. Try again shortly.
-                asyncio.get_running_loop().call_later(0.01, self.schedule, log)
-            else:
+
+    async def _retry(self, logs: list[ChunkLog]) -> None:
+        try:
+            with outages.waiting_for():
+                stored = await db.write_statement(_append(logs))
+                others = [log.lease.token for log in logs if log.lease.pk not in stored]
+                locked = await db.read(Submission.objects.held_by, others) if others else set()
+        except Exception as error:
+            await self._recover(logs, error)
+            return
+        self._publish(logs, stored)
+        for log in logs:
+            if log.lease.token in locked:  # Its row is locked, perhaps by a takeover. Try again shortly.
+                self._loop.call_later(0.01, self.schedule, log)
+            elif log.lease.pk not in stored:
                 log.failed(LeaseLost(log.lease.pk))
 
     async def _recover(self, logs: list[ChunkLog], error: Exception) -> None:
@@ -167,7 +184,11 @@ class _Writer:
             logs[0].failed(error)
         else:
             for log in logs:
-                await self._commit([log])
+                await self._retry([log])
+
+
+def _append(logs: list[ChunkLog]) -> Callable[[], set[int]]:
+    return partial(ChunkBatch.append, [(log.lease, log.stored, log.committing) for log in logs])
 
 
 def _take(queue: dict[ChunkLog, None]) -> dict[ChunkLog, None]:
