@@ -3,7 +3,7 @@ from functools import lru_cache
 
 from django.db import connections, models
 
-from agents_app.models import prepared, sql
+from agents_app.models import cursors, prepared, sql
 from agents_app.models.base import PrimaryQuerySet, alias
 from agents_app.models.leases import Lease
 from agents_app.models.submission import Submission
@@ -36,14 +36,15 @@ class ChunkBatch(models.Model):
         Returns the pks of the turns whose batch was stored. A turn is left out if its lease was lost, or if
         its row is locked, as during a takeover.
         """
+        connection = connections[alias()]
         values: list[object] = []
         for lease, first, bodies in batches:
-            values += lease.token, first + len(bodies), "\n".join(bodies)
-        statement = _append_statement(alias(), len(batches))
+            values += prepared.adapted(lease.token, connection), first + len(bodies), "\n".join(bodies)
+        statement = _append_statement(connection.alias, len(batches))
         # SQLite's rows are slow to fetch, and seldom needed. Repeating the statement does no harm.
-        if connections[alias()].vendor == "sqlite" and prepared.execute(statement, values) == len(batches):
+        if connection.vendor == "sqlite" and cursors.execute(connection, statement, values) == len(batches):
             return {lease.pk for lease, _, _ in batches}
-        return {pk for (pk,) in prepared.fetch(statement + sql.RETURNING_TURN, values)}
+        return {pk for (pk,) in cursors.fetch(connection, statement + sql.RETURNING_TURN, values)}
 
 
 @lru_cache(256)

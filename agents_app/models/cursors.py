@@ -25,7 +25,7 @@ def execute(connection: Any, sql: str, *each: Sequence[Any]) -> int:
 
 def _run(connection: Any, sql: str, values: Sequence[Any], *, has_rows: bool) -> Any:
     connection.close_if_health_check_failed()  # As `connection.cursor()` would.
-    if not _prepares(connection) or connection.queries_logged or sum(map(getsizeof, values)) > MAX_KEPT_BYTES:
+    if not _may_keep_cursor(connection, values):
         with _new_cursor(connection) as cursor:
             cursor.execute(sql, values)
             return cursor.fetchall() if has_rows else cursor.rowcount
@@ -34,11 +34,19 @@ def _run(connection: Any, sql: str, values: Sequence[Any], *, has_rows: bool) ->
     sql, cursor = kept.pop(sql) if sql in kept else (sql, _new_cursor(connection))
     cursor.execute(sql, values)
     result = cursor.fetchall() if has_rows else cursor.rowcount
-    cursor.pgresult.clear()
+    if connection.vendor == "postgresql":
+        cursor.pgresult.clear()
     kept[sql] = sql, cursor
     if len(kept) > MAX_KEPT:
         del kept[next(iter(kept))]
     return result
+
+
+def _may_keep_cursor(connection: Any, values: Sequence[Any]) -> bool:
+    """Django takes longer to make a cursor than SQLite takes to run most statements."""
+    is_open_sqlite = connection.vendor == "sqlite" and connection.connection is not None
+    gains = (is_open_sqlite or _prepares(connection)) and not connection.queries_logged
+    return gains and sum(map(getsizeof, values)) <= MAX_KEPT_BYTES
 
 
 def _kept_cursors(connection: Any) -> dict[str, tuple[str, Any]]:

@@ -127,7 +127,7 @@ def select(build: Callable[P, models.QuerySet[Any, R]]) -> Callable[P, list[R]]:
             else:
                 return []
         connection = connections[using := alias()]
-        values = [_adapted(value, connection) for value in values]
+        values = [adapted(value, connection) for value in values]
         return compiled(using, tuple(lengths), **shape).run(connection, values)
 
     return run
@@ -141,16 +141,10 @@ def padded(items: list[Any], filler: Any) -> list[Any]:
 def fetch(sql: str, values: Sequence[Any]) -> list[Any]:
     """The rows of a statement from `models.sql`. It takes the values that a `select` does, but no lists."""
     connection = connections[alias()]
-    return cursors.fetch(connection, sql, [_adapted(value, connection) for value in values])
+    return cursors.fetch(connection, sql, [adapted(value, connection) for value in values])
 
 
-def execute(sql: str, values: Sequence[Any]) -> int:
-    """As `fetch`, but gives the number of rows that the statement changed."""
-    connection = connections[alias()]
-    return cursors.execute(connection, sql, [_adapted(value, connection) for value in values])
-
-
-def _adapted(value: Any, connection: Any) -> Any:
+def adapted(value: Any, connection: Any) -> Any:
     if value is None or isinstance(value, (str, int)):
         return value
     if isinstance(value, models.Model):

@@ -3,13 +3,11 @@
 import tracemalloc
 
 import pytest
-from django.db import DataError, connections
+from django.db import DatabaseError, connections
 from django.test.utils import CaptureQueriesContext
 
 from agents_app.models import cursors
 from agents_app.runtime.process import db_connections
-
-pytestmark = pytest.mark.postgres
 
 
 @pytest.fixture
@@ -36,15 +34,20 @@ def test_one_cursor_serves_a_statement_whatever_its_values(connection):
 
 
 def test_a_statement_works_after_its_own_failure_and_on_a_new_connection(connection):
-    assert cursors.fetch(connection, "SELECT 6 / %s", [2]) == [(3,)]
-    with pytest.raises(DataError):
-        cursors.fetch(connection, "SELECT 6 / %s", [0])
-    assert cursors.fetch(connection, "SELECT 6 / %s", [3]) == [(2,)]
+    statement = "SELECT abs(%s - 1)"
+    assert cursors.fetch(connection, statement, [4]) == [(3,)]
+    with pytest.raises(DatabaseError):
+        cursors.fetch(connection, statement, [1 - 2**63])
+    assert cursors.fetch(connection, statement, [3]) == [(2,)]
+    for _ in range(2):
+        connection.close()
+        assert cursors.fetch(connection, statement, [2]) == [(1,)]
     connection.close()
     connection.ensure_connection()
-    assert cursors.fetch(connection, "SELECT 6 / %s", [6]) == [(1,)]
+    assert cursors.fetch(connection, statement, [1]) == [(0,)]
 
 
+@pytest.mark.postgres
 def test_a_connection_that_fails_its_health_check_is_replaced(connection):
     cursors.fetch(connection, "SELECT %s", [1])
     connection.connection.close()
@@ -52,6 +55,7 @@ def test_a_connection_that_fails_its_health_check_is_replaced(connection):
     assert cursors.fetch(connection, "SELECT %s", [2]) == [(2,)]
 
 
+@pytest.mark.postgres
 def test_a_kept_cursor_holds_neither_its_rows_nor_large_values(connection):
     cursors.fetch(connection, "SELECT repeat('x', %s)", [10**6])
     assert [cursor.pgresult.ntuples for cursor in kept(connection)] == [0]
