@@ -69,8 +69,8 @@ class Step:
     """If False, a response's chunks are held until it is complete, so one that breaks off is retried too."""
     has_span: bool = False
     """Whether the caller traces the request."""
-    prepared: Request | None = None
-    """What the first request is expected to be. It is ignored if that turns out otherwise."""
+    take_prepared: Callable[[], Request | None] | None = None
+    """Gives, once, what the first request is expected to be. It is ignored if that turns out otherwise."""
 
     calls: list[Json] = field(default_factory=list, init=False)
     """The calls that the model made, as `tool-input-available` chunks, which the caller records and sends."""
@@ -171,7 +171,7 @@ class Step:
         if self.output_type:
             parameters = self.output_type.ask_for(parameters, model)
         request = Request(model, settings, parameters, history, insist, given)
-        prepared, self.prepared = self.prepared, None
+        prepared = self.take_prepared() if self.take_prepared else None
         request = prepared if prepared and prepared == request else await request.prepare()
         translator = Translator(self.name_call)
         names = names_of(model)

@@ -58,10 +58,22 @@ def test_a_typed_answers_prompt_is_left_to_the_turn(clerk, standin, built, monke
     assert built == [True]
 
 
-def test_a_prompt_that_turns_out_otherwise_is_built_again(clerk, standin, built):
-    clerk.persist_messages([marked(message("assistant", "I am here."), {"id": 1, "name": "Ada"})])
+def test_a_prompt_that_turns_out_otherwise_is_built_again(clerk, standin, built, monkeypatch):
+    async def and_then_change(self):
+        monkeypatch.setattr(Clerk, "instructions", "Answer in verse.")
+        return await prepare(self)
+
+    prepare = request.Request.prepare
+    monkeypatch.setattr(request.Request, "prepare", and_then_change)
     clerk.save_messages("Thanks")
     assert built == [False, True]
+    assert "Answer in verse." in standin.last
+
+
+def test_a_prompt_with_a_message_from_staff_is_left_to_the_turn(clerk, standin, built):
+    clerk.persist_messages([marked(message("assistant", "I am here."), {"id": 1, "name": "Ada"})])
+    clerk.save_messages("Thanks")
+    assert built == [True]
     assert staff.INSTRUCTIONS in standin.last
 
 

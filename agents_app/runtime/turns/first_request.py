@@ -40,7 +40,7 @@ class Recorded:
     async def prepare(self, agent: Any, model: "Model", tools: list[Json], messages: list[Json]) -> None:
         from agents_app.llm.request import Request, parameters_of
 
-        if references_in(messages) or model_options.output_type(agent):  # The attempt adds to the prompt.
+        if not _has_static_prompt(agent, model, messages):
             return
         with suppress(Exception):  # The attempt will hit the same error, and fail with it.
             parameters = parameters_of(agent.instructions, tools)
@@ -76,8 +76,7 @@ def record(
     with suppress(OverBudget):  # The attempt will hit this too.
         metering.record(conversation, submission, budgets, request_id := uuid4(), fields)
         recorded = Recorded(request_id, fields)
-        if providers.has_own_client(model) and not is_computed(agent, "model_settings"):
-            group_commit.while_committing(partial(recorded.prepare, agent, model, tools, messages))
+        group_commit.while_committing(partial(recorded.prepare, agent, model, tools, messages))
         return recorded
     return None
 
@@ -89,4 +88,17 @@ def _has_static_request(agent: AgentLike) -> bool:
         and not toolsets.is_used(agent)
         and pydantic_agents.declared(agent) is None
         and not any(is_computed(agent, name) for name in ("model", "budget"))
+    )
+
+
+def _has_static_prompt(agent: AgentLike, model: "Model", messages: list[Json]) -> bool:
+    """Whether it takes none of the site's code to build, and the attempt would add nothing to it."""
+    from agents_app.llm import providers, staff
+
+    return (
+        providers.has_own_client(model)
+        and not is_computed(agent, "model_settings")
+        and not (
+            model_options.output_type(agent) or references_in(messages) or staff.instructions_for(messages)
+        )
     )

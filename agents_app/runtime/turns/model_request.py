@@ -104,7 +104,7 @@ class ModelRequests:
             keep_alive=self.attempt.stall_timer.reset,
             pinned_ids=partial(db.read, window.pinned_ids, self.attempt.submission.conversation_id),
             needs_answer=needs_answer,
-            prepared=first.take_prepared() if first else None,
+            take_prepared=first.take_prepared if first else None,
         )
 
     async def _stand_by(self) -> None:
