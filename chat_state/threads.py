@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -69,7 +68,7 @@ def _pool_size(database: str) -> int:
     return db_threads.writers(database, THREADS)
 
 
-def _pool(database: str, writes: bool) -> ThreadPoolExecutor:
+def _pool(database: str, writes: bool) -> db_threads.Pool:
     """Apart from the runtime's, since a shard may be in any database, and its session has other settings."""
     if (size := _pool_size(database)) == 1 and not writes:
         return db_threads.pool(f"chat-state-read-{database}", db.READERS)

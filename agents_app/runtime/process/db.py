@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, partial
@@ -208,7 +207,7 @@ def _on_thread(purpose: str, step: Callable[[], T]) -> asyncio.Future[T]:
     return db_threads.run(_pool(purpose), partial(reconnecting, step))
 
 
-def _pool(purpose: str) -> Executor:
+def _pool(purpose: str) -> db_threads.Pool:
     size = {"write": _writers(), "write-group": 1}.get(purpose, READERS)
     return db_threads.pool(f"agents-{purpose}", size, db_connections.set_up_thread)
 
