@@ -5,14 +5,9 @@ import os
 import resource
 import socket
 import ssl
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 
 import httpx2
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic_ai.exceptions import ModelConnectionError, ModelTimeoutError
 
 from agents_app.llm import internals, pacing
@@ -33,21 +28,6 @@ def bare_environment(keys, monkeypatch):
 @pytest.fixture(params=[named, built_by_site])
 def model_at(request):
     return request.param
-
-
-@pytest.fixture
-def certificate(tmp_path):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=stand-in")
-    signed = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem, path = serialization.Encoding.PEM, tmp_path / "stand-in.pem"
-    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(signed.public_bytes(pem) + secret)
-    return path
 
 
 @pytest.fixture

@@ -48,11 +48,12 @@ class Deployment:
         self.processes.append(process)
         return process
 
-    def web(self):
+    def web(self, *options):
         """Daphne. `url` and `port` stay the same across `kill` and `start`."""
         port = free_port()
         sizes = ["--websocket-max-message-size", 2**25, "--websocket-max-frame-size", 2**25]
-        web = self.start("-m", "daphne", "-b", "127.0.0.1", "-p", port, *sizes, "tests.site.asgi:application")
+        options = ["-b", "127.0.0.1", "-p", port, *sizes, *options]
+        web = self.start("-m", "daphne", *options, "tests.site.asgi:application")
         web.port, web.url = port, f"http://127.0.0.1:{port}"
         return web.wait_for_port(port)
 

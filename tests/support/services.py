@@ -6,9 +6,14 @@ import signal
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from django.conf import settings
 
 from tests.support.node import NODE_FOLDER, for_tests
@@ -80,3 +85,19 @@ def mock_llm(node, tmp_path_factory):
 @pytest.fixture(scope="session")
 def chromium():
     return program("Chromium")
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """A file with a self-signed certificate for this machine, and its key."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=stand-in")
+    signed = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, path = serialization.Encoding.PEM, tmp_path / "stand-in.pem"
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(signed.public_bytes(pem) + secret)
+    return path
