@@ -1,6 +1,7 @@
 """Runs the statements of `prepared` and `sql`, whose values are ready for the driver, on Django's cursors."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from sys import getsizeof
 from typing import Any
@@ -32,8 +33,13 @@ def _run(connection: Any, sql: str, values: Sequence[Any], *, has_rows: bool) ->
     # psycopg works out its converters anew, unless a cursor is given the very string that it ran last.
     kept = _kept_cursors(connection)
     sql, cursor = kept.pop(sql) if sql in kept else (sql, _new_cursor(connection))
-    cursor.execute(sql, values)
-    result = cursor.fetchall() if has_rows else cursor.rowcount
+    try:
+        cursor.execute(sql, values)
+        result = cursor.fetchall() if has_rows else cursor.rowcount
+    except BaseException:
+        with suppress(connection.Database.Error):
+            cursor.close()  # With rows left unread, SQLite would keep the connection on its snapshot.
+        raise
     if connection.vendor == "postgresql":
         cursor.pgresult.clear()
     kept[sql] = sql, cursor

@@ -3,10 +3,11 @@
 import tracemalloc
 
 import pytest
+from django.conf import settings
 from django.db import DatabaseError, connections
 from django.test.utils import CaptureQueriesContext
 
-from agents_app.models import cursors
+from agents_app.models import Conversation, cursors
 from agents_app.runtime.process import db_connections
 
 
@@ -45,6 +46,16 @@ def test_a_statement_works_after_its_own_failure_and_on_a_new_connection(connect
     connection.close()
     connection.ensure_connection()
     assert cursors.fetch(connection, statement, [1]) == [(0,)]
+
+
+@pytest.mark.skipif(settings.ON_POSTGRES, reason="TEST_DATABASE=sqlite")
+def test_a_row_that_cannot_be_read_leaves_no_snapshot_open(connection):
+    Conversation.objects.bulk_create(Conversation(agent="a", name=name) for name in "ab")
+    table = Conversation._meta.db_table
+    with pytest.raises(DatabaseError) as _kept_with_its_traceback:
+        cursors.fetch(connection, f"SELECT CAST(x'ff' AS text) FROM {table}", [])
+    Conversation.objects.create(agent="a", name="c")
+    assert cursors.fetch(connection, f"SELECT COUNT(*) FROM {table}", []) == [(3,)]
 
 
 @pytest.mark.postgres
