@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
@@ -25,6 +24,7 @@ from agents_app.live.identity import Identity
 from agents_app.live.reading import Update, ended_between
 from agents_app.models import Conversation, Status, ToolCall
 from agents_app.runtime.conversations import client_history, state
+from agents_app.runtime.conversations.locking import lock_conversation
 from agents_app.runtime.definitions.agents import AgentLike
 from agents_app.runtime.execution import user_code
 from agents_app.runtime.process import db, event_loop, group_commit, priority
@@ -163,7 +163,7 @@ class Actions:
         return await db.run_auth(check)
 
     async def _permit(self, action: str, *, locks_row: bool = False) -> access.Permit:
-        """A socket writes only to the conversation that it knows, even if it has yet to hear of a deletion.
+        """It is refused if the socket's conversation is gone, even if the socket has yet to hear of that.
 
         `locks_row` saves a query, for a write that fails by itself if the row is gone.
         """
@@ -275,9 +275,7 @@ class Actions:
 
     async def _set_state(self, frame: Json) -> None:
         def store(permit: access.Permit) -> int:
-            with db.atomic(), ExitStack() as stack:
-                permit.conversation_pk()
-                stack.enter_context(self._agent.context())
+            with db.atomic(), lock_conversation(permit.conversation_pk()), self._agent.context():
                 return state.update(self._agent, lambda _: frame.get("state"))[1]
 
         # Both error messages are defined by the protocol.
