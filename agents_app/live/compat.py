@@ -72,7 +72,7 @@ class DaphneConnection:
 
 
 class _EarlyWrite:
-    """Writes all of a loop iteration's frames as that iteration ends, or some at once."""
+    """Writes all of a loop iteration's frames as that iteration ends. `at_once` does not wait for that."""
 
     def __init__(self, transport: Any) -> None:
         self._transport = weakref.ref(transport)  # A cycle would keep a lost client's unsent data.

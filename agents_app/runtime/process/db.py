@@ -73,9 +73,12 @@ async def write_statement(step: Callable[P, T], /, *args: P.args, **kwargs: P.kw
 
 
 def try_statement(step: Callable[[], T], then: Callable[[T | None], object]) -> None:
-    """Call `then` on the loop with the step's result, or with None if it is left to `write_statement`."""
+    """A first try of `write_statement` that needs no task. `then` gets the result, on this loop.
+
+    It gets None, perhaps at once, if the step failed or was not run. `write_statement` then reports why.
+    """
     if not inline.get():
-        with suppress(RuntimeError):  # The threads have stopped, which that reports.
+        with suppress(Exception):
             db_threads.start(_pool("write"), partial(reconnecting, step), then, lambda error: then(None))
             return
     then(None)

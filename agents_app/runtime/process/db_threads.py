@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 
 class Pool(Executor):
-    """`ThreadPoolExecutor` has no `put`: it makes a future for every call, whose locks delay each token."""
+    """A fixed number of threads that run calls in order.
+
+    `ThreadPoolExecutor` makes a future for every call, and each token would wait for its locks.
+    """
 
     def __init__(self, name: str, size: int, set_up: Callable[[], object]) -> None:
         self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
@@ -53,13 +56,13 @@ class Pool(Executor):
         self.put(call)
         return future
 
-    def stop(self) -> None:
-        """Returns when the calls that it has taken are done."""
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """The calls that it has taken are always run."""
         with self._lock:
             self._is_open = False
         for _ in self._threads:
             self._calls.put(None)
-        for thread in self._threads:
+        for thread in self._threads if wait else ():
             thread.join()
 
     def _serve(self, set_up: Callable[[], object]) -> None:
@@ -128,7 +131,7 @@ def _attempt(
 
 def _stop_all() -> None:
     for threads in _started:
-        threads.stop()
+        threads.shutdown()
 
 
 def _reset_after_fork() -> None:

@@ -4,6 +4,7 @@ One commit holds the chunks of many turns.
 """
 
 import asyncio
+import logging
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
@@ -16,6 +17,8 @@ from agents_app.runtime.execution import bus, heartbeat
 from agents_app.runtime.process import db, event_loop, outages
 from agents_app.wire.pending import PendingChunks
 from agents_app.wire.text import Json
+
+logger = logging.getLogger(__name__)
 
 BACKLOG = 1000  # Unstored chunks at which a turn is made to wait.
 MAX_TURNS = 100  # In one commit. Sending their frames then holds the loop for only a few milliseconds.
@@ -79,7 +82,10 @@ class ChunkLog:
     def committed(self) -> None:
         bodies, self.committing = self.committing, []
         self.stored += len(bodies)
-        bus.publish(self.address, bus.Chunks(self.stream, self.stored - len(bodies), bodies))
+        try:
+            bus.publish(self.address, bus.Chunks(self.stream, self.stored - len(bodies), bodies))
+        except Exception:  # The caller has other turns to tell.
+            logger.exception("Chunks of %s could not be published.", self.address)
         self._committed.set()
 
     def failed(self, error: BaseException) -> None:
@@ -93,7 +99,10 @@ class ChunkLog:
 
         A failed one is retried unchanged, so a duplicate is detected.
         """
-        self.committing = self.committing or self.unstored.take()
+        try:
+            self.committing = self.committing or self.unstored.take()
+        except Exception as error:  # The caller has other turns to store.
+            self.failed(error)
         return bool(self.committing) and not self._error
 
     def _end_closing_wait(self) -> None:
@@ -113,7 +122,6 @@ class _Writer:
     """
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
         self._pacer = pacing.pacer()
         self._waiting: dict[ChunkLog, None] = {}
         self._urgent: dict[ChunkLog, None] = {}
@@ -126,13 +134,13 @@ class _Writer:
     def _start_if_due(self) -> None:
         if not self._running and (self._urgent or (self._waiting and not self._paused)):
             self._running = True  # What else comes in this iteration of the loop shares the commit.
-            self._loop.call_soon(self._start, context=event_loop.background_context())
+            asyncio.get_running_loop().call_soon(self._start, context=event_loop.background_context())
 
     def _start(self) -> None:
         due = {} if self._paused else _take(self._waiting)
         if len(due) > 1:
             self._paused = True
-            self._loop.call_later((len(due) - 1) * PAUSE_PER_TURN, self._end_pause)
+            asyncio.get_running_loop().call_later((len(due) - 1) * PAUSE_PER_TURN, self._end_pause)
         if logs := [log for log in _take(self._urgent) | due if log.to_commit()]:
             self._pacer.hold_reads()
             db.try_statement(_append(logs), partial(self._tried, logs))
@@ -170,16 +178,16 @@ class _Writer:
                 others = [log.lease.token for log in logs if log.lease.pk not in stored]
                 locked = await db.read(Submission.objects.held_by, others) if others else set()
         except Exception as error:
-            await self._recover(logs, error)
+            await self._retry_each_alone(logs, error)
             return
         self._publish(logs, stored)
         for log in logs:
             if log.lease.token in locked:  # Its row is locked, perhaps by a takeover. Try again shortly.
-                self._loop.call_later(0.01, self.schedule, log)
+                asyncio.get_running_loop().call_later(0.01, self.schedule, log)
             elif log.lease.pk not in stored:
                 log.failed(LeaseLost(log.lease.pk))
 
-    async def _recover(self, logs: list[ChunkLog], error: Exception) -> None:
+    async def _retry_each_alone(self, logs: list[ChunkLog], error: Exception) -> None:
         if len(logs) == 1:
             logs[0].failed(error)
         else:

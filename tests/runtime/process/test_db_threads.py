@@ -12,8 +12,8 @@ from tests.support.processes import until
 
 @pytest.fixture
 def pool():
-    yield (pool := db_threads.Pool("test", 1, lambda: None))
-    pool.stop()
+    with db_threads.Pool("test", 1, lambda: None) as pool:
+        yield pool
 
 
 async def test_a_cancelled_step_runs_only_if_it_had_begun(pool, caplog):
@@ -46,12 +46,12 @@ def test_a_thread_outlives_a_failed_set_up_a_failed_call_and_a_closed_loop(caplo
     assert isinstance(pool.submit(int, "many").exception(30), ValueError)
     assert pool.submit(int, "1").result(30) == 1
     assert "could not be set up" in caplog.text
-    pool.stop()
+    pool.shutdown()
 
 
 def test_a_pool_that_stops_finishes_its_calls_and_takes_no_more(pool):
     taken = [pool.submit(until, lambda: not pool._is_open), pool.submit(int, "1")]
-    pool.stop()
+    pool.shutdown()
     assert all(call.done() for call in taken)
     with pytest.raises(RuntimeError, match="have stopped"):
         pool.submit(int, "2")

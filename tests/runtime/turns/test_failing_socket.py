@@ -20,7 +20,7 @@ from tests.support.sockets import greeted, scope_of
 
 
 def test_a_socket_that_fails_to_send_is_closed_and_its_turn_goes_on(local, monkeypatch):
-    """The task that stores the chunks of all turns also sends them to sockets."""
+    """The writer that stores the chunks of all turns also sends them to sockets."""
 
     class Watched(Agent):
         def authorize(self, user, action):
