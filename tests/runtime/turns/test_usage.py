@@ -90,6 +90,8 @@ def test_a_turn_that_is_cancelled_before_its_request_costs_nothing(
 ):
     monkeypatch.setattr(spender, "model", mock_llm)
     spender("first").save_messages("tokens=1")  # It builds the model, so the next turn is recorded early.
+    # Otherwise the gate may be reached before the commit, by the prompt that is built meanwhile.
+    monkeypatch.setattr("agents_app.runtime.process.group_commit.while_committing", lambda work: None)
     monkeypatch.setattr("agents_app.llm.request.Request.prepare", lambda self: gate.apass())
     submission = spender("c").submit_messages("tokens=1")
     gate.wait_until_reached()
