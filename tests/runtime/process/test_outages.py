@@ -1,6 +1,7 @@
 """Accepted work waits for the database, uses up no attempts, and keeps what it has in hand."""
 
 import asyncio
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -98,11 +99,14 @@ def ended(row):
 async def connect_every_thread():
     """The runner's own, so that they can go on when no new connection is allowed."""
 
-    def query():
-        connection.cursor().execute("SELECT pg_sleep(0.02)")
+    def connect(all_busy):
+        all_busy.wait()  # So that no thread takes two.
+        connection.close()  # An earlier test may have ended it.
+        connection.ensure_connection()
 
-    for _ in range(2):  # The first round may only find that an earlier test ended a connection.
-        await asyncio.gather(*(run(query) for run in (db.write, db.read) for _ in range(8)))
+    for purpose, threads in [("write", db._writers()), ("write-group", 1), ("read", db.READERS)]:
+        step = partial(connect, threading.Barrier(threads, timeout=30))
+        await asyncio.gather(*(db._on_thread(purpose, step) for _ in range(threads)))
 
 
 @pytest.mark.postgres
